@@ -92,7 +92,7 @@ def plan_large(folder: Path, checks: command.Checks) -> None:
         print(
             f"{decoder.parameter_count() / 1e9:.1f} billion parameters, {nodes} "
             f"nodes, 64 x {cap}: {report['schedule']}, {report['micro_batches']} micro-batches, "
-            f"{sum(stage['recomputes'] for stage in stages)} of {len(stages)} stages recompute"
+            f"{sum(stage['recompute'] != 'none' for stage in stages)} of {len(stages)} stages recompute"
         )
         resident = outcome.resident_bytes_max / MIB
         checks.expect(seconds < 10 and resident < 1024, f"planned in {seconds:.1f} s and {resident:.0f} MiB")

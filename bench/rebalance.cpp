@@ -65,7 +65,7 @@ bool measure_pauses() {
   Recipe recipe = short_recipe("cpu@1GiB,cpu@1GiB");
   recipe.choices.batch_size = 128;
   recipe.choices.schedule = "";  // The search for these two is part of the pause.
-  recipe.choices.recomputation = Recomputation::as_needed;
+  recipe.choices.recomputation.reset();
   recipe.steps = 40;
   recipe.slowdown_patience = 0s;
   const auto [steps, statistics] =

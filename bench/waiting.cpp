@@ -33,10 +33,7 @@ class Waiting final : public DifferentiableStage {
     return {.parameters = {{"weight", zeros({1})}}, .independent_rows = true};
   }
 
-  /// Transfers are ordered by predicted times, so the planner is told what takes a host thread as long.
-  Signature signature(const std::vector<TensorType>& inputs) const override {
-    return {.outputs = inputs, .operations = 100e9 * pass_time.count()};
-  }
+  Signature signature(const std::vector<TensorType>& inputs) const override { return {.outputs = inputs}; }
 
   void run(StageCall& call) override {
     call.inputs[0].copy_to(call.outputs[0]);

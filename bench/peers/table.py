@@ -35,14 +35,14 @@ class Row:
     unit: str
     ours: list[float]  # By round, as are theirs.
     theirs: list[float]
-    goal: Goal
+    goal: Goal | None
     operations: float = 0  # For each item, if the unit is items a second.
 
     def ratio(self) -> float:
         return median(self.ours) / median(self.theirs)
 
     def holds(self) -> bool:
-        return self.goal.admits(self.ratio())
+        return self.goal is None or self.goal.admits(self.ratio())
 
     def describe(self, figures: list[float], peak: float) -> str:
         text = f"{describe_number(median(figures))} {self.unit}"
@@ -58,8 +58,8 @@ class Row:
             self.describe(self.ours, peak),
             f"{self.peer}: {self.describe(self.theirs, peak)}",
             describe_ratio(self.ratio()) + (spread if len(by_round) > 1 else ""),
-            self.goal.describe(self.goal.must) + ("" if self.holds() else " MISSED"),
-            self.goal.describe(self.goal.aim),
+            self.goal.describe(self.goal.must) + ("" if self.holds() else " MISSED") if self.goal else "",
+            self.goal.describe(self.goal.aim) if self.goal else "",
         ]
 
 

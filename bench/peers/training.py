@@ -1,6 +1,7 @@
 """Training beside PyTorch: its speed, its memory, and the time of an action that has next to no work."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
@@ -18,10 +19,19 @@ from peers.table import Goal, Row
 
 WARM_UP_STEPS = 2
 PEER_STEPS = 7
+CAPS_IN_ALL_MIB = 128
 
 
 def step_seconds(result: Result) -> float:
     return median(result.step_seconds[WARM_UP_STEPS:])
+
+
+def tokens_per_second(result: Result) -> float:
+    return GPT.rows * LENGTH / step_seconds(result)
+
+
+def peak_mebibytes(result: Result) -> float:
+    return result.peak_bytes / MIB
 
 
 def train(job: Job, setting: Setting, *flags: object) -> Result:
@@ -77,7 +87,7 @@ def compare_speed(setting: Setting) -> list[Row]:
     for _ in range(setting.rounds):
         ours = train(GPT, setting)
         results = [ours, *(run_checked(peer, setting, ours) for peer in peers)]
-        rounds.append([GPT.rows * LENGTH / step_seconds(result) for result in results])
+        rounds.append([tokens_per_second(result) for result in results])
     own, *others = (list(speeds) for speeds in zip(*rounds, strict=True))
     return [
         Row(
@@ -94,15 +104,23 @@ def compare_speed(setting: Setting) -> list[Row]:
 
 
 def compare_memory(setting: Setting) -> list[Row]:
-    ours, theirs = [], []
+    """troupe spends what memory it is offered on speed, so it runs with caps and without."""
+    cap = CAPS_IN_ALL_MIB / len(setting.devices)
+    lean = replace(setting, device_list=",".join(f"{device}@{cap:g}MiB" for device in setting.devices))
+    capped, uncapped, peers = [], [], []
     for _ in range(setting.rounds):
-        own = train(GPT, setting)
-        ours.append(own.peak_bytes / MIB)
-        theirs.append(
-            run_checked(Trial(GPT.name, 4, GPT.micro_batches, "1F1B"), setting, own).peak_bytes / MIB
-        )
+        capped.append(train(GPT, lean))
+        uncapped.append(train(GPT, setting))
+        peers.append(run_checked(Trial(GPT.name, PEER_STEPS, GPT.micro_batches, "1F1B"), setting, capped[-1]))
+
+    def row(work: str, unit: str, figure: Callable[[Result], float], ours: list[Result]) -> Row:
+        return Row(work, "PyTorch, 1F1B", unit, list(map(figure, ours)), list(map(figure, peers)), None)
+
+    peak = row(f"peak memory of gpt-6m training, with caps of {cap:g} MiB", "MiB", peak_mebibytes, capped)
     return [
-        Row("peak memory of gpt-6m training", "PyTorch, 1F1B, all ranks", "MiB", ours, theirs, Goal(0.7, 0.5))
+        replace(peak, goal=Goal(0.7, 0.5)),
+        row("its speed with those caps", "tokens/s", tokens_per_second, capped),
+        row("its peak memory with no caps", "MiB", peak_mebibytes, uncapped),
     ]
 
 

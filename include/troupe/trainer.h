@@ -22,7 +22,12 @@ struct TrainingOptions {
     output,  ///< The mean of the output itself, so that a stage can compute any loss.
   };
   enum class Optimizer : std::uint8_t { adamw, sgd };
-  enum class Recompute : std::uint8_t { as_needed, none, all };
+  enum class Recompute : std::uint8_t {
+    as_needed,  ///< The least with which each stage fits.
+    none,
+    cheap,  ///< Activation functions, norms and whatever else takes no matrix product.
+    all,    ///< A stage keeps only its inputs.
+  };
 
   Loss loss = Loss::by_labels;
   std::string output;             ///< The tensor that the loss reads; by default the model's first output.

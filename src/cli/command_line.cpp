@@ -154,10 +154,10 @@ void add_training_flags(CLI::App& command, TrainingFlags& flags) {
   command.add_flag("--no-shuffle", flags.no_shuffle, "Take the rows in the file's order");
   command.add_option("--seed", flags.seed, "Of shuffling and dropout")->capture_default_str();
   command.add_option("--schedule", flags.schedule, "A kind, or a CSV file; by default the planner's choice");
-  command.add_option("--chunks", flags.chunks, "Stages on each device, for interleaved and looped-bfs")
+  command.add_option("--chunks", flags.chunks, "Stages on each device, for interleaved and the looped kinds")
       ->check(positive());
-  command.add_option("--recompute", flags.recompute)
-      ->check(CLI::IsMember({"auto", "none", "all"}))
+  command.add_option("--recompute", flags.recompute, "What the backward pass computes again to save memory")
+      ->check(CLI::IsMember({"auto", "none", "cheap", "all"}))
       ->capture_default_str();
   add_repeated(command, "--trainable", "PATTERN", flags.trainable, "Train only what matches");
   add_repeated(command, "--freeze", "PATTERN", flags.freeze, "Do not train what matches");

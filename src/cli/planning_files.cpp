@@ -92,7 +92,6 @@ pipeline::Guidance PlanningFiles::guide(PipelineOptions& options) const {
 }
 
 void PlanningFiles::guide(pipeline::TrainingChoices& choices) const {
-  using enum pipeline::Recomputation;
   choices.guidance = guidance_;
   if (!saved_) return;
   check_saved_plan(true);
@@ -105,8 +104,9 @@ void PlanningFiles::guide(pipeline::TrainingChoices& choices) const {
       (choices.chunks != 0 && choices.chunks * plan.schedule.rank_count() != plan.stage_count()))
     refuse("the plan {} has a schedule of its own; leave out --schedule and --chunks",
            quote(flags_.planning.plan));
-  if (choices.recomputation != as_needed &&
-      std::ranges::count(plan.stages, choices.recomputation == none, &pipeline::Plan::Stage::recomputes) > 0)
+  if (std::ranges::any_of(plan.stages, [&](const pipeline::Plan::Stage& stage) {
+        return choices.recomputation.value_or(stage.recomputation) != stage.recomputation;
+      }))
     refuse("the plan {} says which stages recompute; leave out --recompute", quote(flags_.planning.plan));
   choices.devices = given_devices();
   choices.schedule = plan.schedule;

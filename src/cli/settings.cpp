@@ -120,9 +120,9 @@ pipeline::Recipe recipe_of(const PipelineFlags& flags, const TrainingFlags& trai
                             .cuts = flags.cuts,
                             .schedule = training.schedule,
                             .chunks = training.chunks,
-                            .recomputation = training.recompute == "auto"  ? Recomputation::as_needed
-                                             : training.recompute == "all" ? Recomputation::all
-                                                                           : Recomputation::none,
+                            .recomputation = training.recompute == "auto"
+                                                 ? std::nullopt
+                                                 : std::optional{parse_recomputation(training.recompute)},
                             .optimizer = optimizer_of(training),
                             .precision = flags.precision},
                 .whole = flags.whole,

@@ -28,9 +28,10 @@ class Tuning : public Command {
 TEST_F(Tuning, FollowsPyTorchBitForBitUnderEverySchedule) {
   const Losses alone = losses_of(sgd_ + "--devices cpu --save alone.onnx");
   EXPECT_THAT(alone, near(answer("sgd")));
-  for (const char* kind : {"gpipe", "1f1b", "interleaved", "looped-bfs", "zb-h1", "zb-h2", "zb-v", "v-half",
-                           "v-min", "dualpipe-v", "auto"}) {
-    for (const char* layout : {"cpu,cpu --recompute all", "cpu,cpu,cpu,cpu --recompute none"}) {
+  for (const char* kind : {"gpipe", "1f1b", "interleaved", "looped-bfs", "looped-half", "zb-h1", "zb-h2",
+                           "zb-v", "v-half", "v-min", "dualpipe-v", "auto"}) {
+    for (const char* layout :
+         {"cpu,cpu --recompute all", "cpu,cpu,cpu --recompute cheap", "cpu,cpu,cpu,cpu --recompute none"}) {
       EXPECT_EQ(losses_of(fmt::format("{}--save other.onnx --schedule {} --devices {}", sgd_, kind, layout)),
                 alone)
           << kind;

@@ -71,7 +71,7 @@ inline void expect_training_agrees(std::uint64_t seed, std::string_view list, ac
   SCOPED_TRACE(fmt::format("seed {} under {} on {}", seed, kind, list));
   recipe.choices.devices = devices_named(list);
   recipe.choices.schedule = std::string{kind};
-  recipe.choices.recomputation = random() % 2 == 0 ? Recomputation::all : Recomputation::none;
+  recipe.choices.recomputation = all_recomputations[random() % 3];
   recipe.choices.cuts =
       random_cuts(*model, static_cast<int>(random() % recipe.choices.devices.size()), random);
   EXPECT_LE(difference(train(model, data, recipe, runtime), train(model, data, alone)), tolerance);

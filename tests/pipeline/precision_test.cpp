@@ -18,7 +18,7 @@ TEST(Precision, Bf16StaysNearFloat32AndNoLayoutChangesABit) {
 
     recipe.choices.devices = devices_named("cpu,cpu,cpu");
     recipe.choices.schedule = std::string{schedule_kinds()[seed % schedule_kinds().size()]};
-    recipe.choices.recomputation = seed % 2 == 0 ? Recomputation::all : Recomputation::none;
+    recipe.choices.recomputation = all_recomputations[seed % 3];
     recipe.choices.cuts = random_cuts(*model, 2, random);
     const auto rebalance = [&](Trainer& trainer, std::int64_t step) {
       if (step == 0 && seed % 3 == 0) trainer.set_devices(devices_named("cpu,cpu,cpu,cpu"));

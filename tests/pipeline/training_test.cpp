@@ -92,7 +92,7 @@ TEST(Training, RecomputesToFitAndOtherwiseSaysWhatIsMissing) {
 
   recipe.choices.devices[0].capacity = keeping - Bytes{1};
   EXPECT_REFUSAL(fmt::format("needs {} bytes", keeping.count()), train(model, data, recipe));
-  recipe.choices.recomputation = Recomputation::as_needed;
+  recipe.choices.recomputation.reset();
   EXPECT_EQ(difference(train(model, data, recipe), expected), 0);
 }
 

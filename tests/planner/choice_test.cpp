@@ -18,9 +18,9 @@ std::optional<Fit> exhaustive_best(const TestJob& job, const TrainingChoices& ch
   std::optional<Fit> best;
   const std::function<void(int, std::size_t)> choose = [&](int stage, std::size_t place) {
     plan.stages[stage].first_node = places[place];
-    for (const bool recomputes : {false, true}) {
-      if (recomputes && choices.recomputation == Recomputation::none) continue;
-      plan.stages[stage].recomputes = recomputes;
+    for (const Recomputation recomputation : all_recomputations) {
+      if (choices.recomputation.value_or(recomputation) != recomputation) continue;
+      plan.stages[stage].recomputation = recomputation;
       if (stage + 1 < plan.stage_count()) {
         for (std::size_t next = place + 1; next + 1 < places.size(); ++next) choose(stage + 1, next);
       } else if (Fit fit = layout.measure(plan); fit.fits() && (!best || fit.seconds < best->seconds)) {
@@ -30,6 +30,14 @@ std::optional<Fit> exhaustive_best(const TestJob& job, const TrainingChoices& ch
   };
   choose(0, 0);
   return best;
+}
+
+using enum Recomputation;
+
+std::vector<Recomputation> recomputations_of(const Plan& plan) {
+  std::vector<Recomputation> recomputations(plan.stages.size());
+  std::ranges::transform(plan.stages, recomputations.begin(), &Plan::Stage::recomputation);
+  return recomputations;
 }
 
 TEST(Choice, CutsAreAsGoodAsExhaustiveSearch) {
@@ -115,18 +123,44 @@ TEST_F(Choices, WhatIsFixedStaysFixed) {
   const Plan plan = job_.plan(choices).fit.plan;
   ASSERT_EQ(plan.stage_count(), 2);
   EXPECT_EQ(job_.model->nodes[plan.stages[1].first_node].name, "h1.ln1");
-  EXPECT_TRUE(plan.stages[0].recomputes && plan.stages[1].recomputes);
+  EXPECT_EQ(recomputations_of(plan), (std::vector{all, all}));
 }
 
-TEST_F(Choices, OnlyAStageThatLacksRoomRecomputes) {
+TEST_F(Choices, AStageRecomputesNoMoreThanItLacksRoomFor) {
   TrainingChoices choices = job_.choices({1_GiB, 1_GiB}, "gpipe", 8);
   choices.cuts = {"h2.ln1"};
-  const Fit roomy = job_.plan(choices).fit;
-  EXPECT_FALSE(roomy.plan.stages[0].recomputes || roomy.plan.stages[1].recomputes);
-  choices.devices[0].capacity = roomy.memory[0].total() - Bytes{1};
-  const Plan tight = job_.plan(choices).fit.plan;
-  EXPECT_TRUE(tight.stages[0].recomputes);
-  EXPECT_FALSE(tight.stages[1].recomputes);
+  for (const Recomputation expected : {none, cheap, all}) {
+    const Fit fit = job_.plan(choices).fit;
+    EXPECT_EQ(recomputations_of(fit.plan), (std::vector{expected, none}));
+    choices.devices[0].capacity = fit.memory[0].total() - Bytes{1};
+  }
+}
+
+// Of the 16 numbers that a layer saves for each token and unit of width, two norms give 1 each and GELU 4.
+TEST_F(Choices, CheapRecomputationDropsNormsAndActivationsAndRepeatsNoProduct) {
+  TrainingChoices choices = job_.choices({1_GiB}, "gpipe", 8);
+  std::map<Recomputation, double> saved;
+  std::map<Recomputation, double> operations;
+  for (const Recomputation recomputation : {none, cheap}) {
+    choices.recomputation = recomputation;
+    const TrainingPlan plan = job_.plan(choices);
+    saved[recomputation] = costs_of(*plan.programs.front(), plan.fit.plan).stages.front().activations;
+    for (const Task& task : plan.programs.front()->tasks)
+      operations[recomputation] += task.effort.matrix_operations;
+  }
+  EXPECT_GE(saved[none] - saved[cheap], 4 * 6 * 64 * 64 * sizeof(float));
+  EXPECT_EQ(operations[cheap], operations[none]);
+}
+
+TEST_F(Choices, TightCapsGetALeanerScheduleBeforeAnyProductIsRepeated) {
+  const TestJob job = TestJob::gpt({.layers = 8, .width = 256, .vocabulary = 256, .positions = 128}, 16);
+  TrainingChoices plain = job.choices({1_GiB, 1_GiB}, "1f1b", 8);
+  plain.recomputation = cheap;
+  const Fit fit = job.plan(plain).fit;
+  const Bytes capacity = fit.memory[0].total() - Bytes{fit.memory[0][memory::Use::activations].count() / 8};
+  const Fit lean = job.plan(job.choices({capacity, capacity}, "", 8)).fit;
+  EXPECT_EQ(std::ranges::count(recomputations_of(lean.plan), all), 0);
+  EXPECT_LT(lean.seconds, job.plan(job.choices({capacity, capacity}, "1f1b", 8)).fit.seconds);
 }
 
 TEST_F(Choices, ASlowerDeviceGetsLessWork) {

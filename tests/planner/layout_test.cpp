@@ -201,12 +201,16 @@ TEST(Layout, SurvivesGuardBytesAndPoison) {
   for (std::uint64_t seed = 0; seed < 21; ++seed) {
     const TestJob job = TestJob::random(seed, 6);
     TrainingChoices choices = job.choices(std::vector(1 + seed % 3, 1_GiB), kinds[seed % kinds.size()], 4);
-    if (seed % 2 == 1) choices.recomputation = Recomputation::all;
+    choices.recomputation = all_recomputations[seed / kinds.size()];
     if (seed % 4 == 0) choices.optimizer.clip_norm = 0.1;
     EXPECT_TRUE(survives_poison(job, choices)) << "seed " << seed;
   }
   const TestJob gpt = TestJob::gpt({.dropout = 0.1F}, 4);
-  EXPECT_TRUE(survives_poison(gpt, gpt.choices({1_GiB, 1_GiB}, "zb-h1", 2)));
+  TrainingChoices choices = gpt.choices({1_GiB, 1_GiB}, "zb-h1", 2);
+  for (const Recomputation recomputation : all_recomputations) {
+    choices.recomputation = recomputation;
+    EXPECT_TRUE(survives_poison(gpt, choices)) << to_string(recomputation);
+  }
 }
 
 TEST(Layout, PoisonFindsASizeOrALifetimeThatIsTooShort) {
@@ -262,13 +266,13 @@ TEST(Layout, PlansWithinATenthOfTheMostThatIsLive) {
   for (const TestJob& job : jobs) {
     for (const std::size_t devices : {1, 2}) {
       for (const char* kind : {"gpipe", "1f1b", "zb-h1", "zb-v"}) {
-        for (const Recomputation recomputation : {Recomputation::none, Recomputation::all}) {
+        for (const Recomputation recomputation : all_recomputations) {
           TrainingChoices choices = job.choices(std::vector(devices, 1_GiB), kind, 4);
           choices.recomputation = recomputation;
           const TrainingPlan plan = job.plan(choices);
           EXPECT_LE(worst_excess(plan.fit, *plan.step.itinerary), 1.1)
-              << job.model->nodes.front().name << ", " << kind << " on " << devices
-              << (recomputation == Recomputation::all ? ", recomputed" : "");
+              << job.model->nodes.front().name << ", " << kind << " on " << devices << ", recomputing "
+              << to_string(recomputation);
         }
       }
       for (const int micro_batches : {1, 2, 8}) {

@@ -171,7 +171,10 @@ TEST(RebalancedTraining, ADeviceThatIsFarSlowerThanPlannedIsRelieved) {
   Recipe recipe = recipe_for("cpu,cpu", 100'000);
   recipe.choices.guidance.slowdowns = {1, 5};  // In truth they are equal.
   recipe.slowdown_patience = 50ms;
-  Course course{ladder(24, width), {stored_all(ladder_data(10, width))}, recipe};
+  // With fewer rows, messages would take most of a step, and new cuts would gain too little.
+  recipe.choices.batch_size = 1024;
+  recipe.choices.micro_batches = 8;
+  Course course{ladder(24, width), {stored_all(ladder_data(1024, width))}, recipe};
   const graph::Origin first_cut = course.plan().fit.plan.stages[1].first_node;
   const Trainer& trainer = course.start();
   ASSERT_FALSE(course.run({.should_stop = [&] {

@@ -195,7 +195,8 @@ TEST(Command, SearchesWithinTheLimit) {
 TEST(Command, RefusesBadFlagsAndPrintsNothing) {
   const std::pair<cli::ScheduleFlags, std::string_view> cases[] = {
       {{.kind = "zb"},
-       "unknown schedule \"zb\"; use gpipe, 1f1b, interleaved, looped-bfs, zb-h1, zb-h2, zb-v, v-half, "
+       "unknown schedule \"zb\"; use gpipe, 1f1b, interleaved, looped-bfs, looped-half, zb-h1, zb-h2, zb-v, "
+       "v-half, "
        "v-min, "
        "dualpipe-v, auto or a .csv file"},
       {{.kind = "1f1b", .ranks = 0}, "a schedule takes 1 to 1024 ranks, not 0"},
@@ -207,7 +208,7 @@ TEST(Command, RefusesBadFlagsAndPrintsNothing) {
       {{.kind = "interleaved", .chunks = 1 << 30}, "a schedule takes 1 to 4096 stages, not 4294967296"},
       {{.kind = "interleaved", .chunks = 0}, "--chunks is at least 1, not 0"},
       {{.kind = "zb-v", .chunks = 3},
-       "zb-v has 2 chunks on each rank, not 3; interleaved and looped-bfs take any number"},
+       "zb-v has 2 chunks on each rank, not 3; interleaved and the looped kinds take any number"},
       {{.kind = "1f1b", .costs = "1,1"}, "--costs takes F,I,W,HOP, as in 1,1,1,0, not \"1,1\""},
       {{.kind = "1f1b", .costs = "1,1ms,1,0"}, "--costs: \"1ms\" is not a number of 0 or more"},
       {{.kind = "1f1b", .costs = "1,nan,1,0"}, "--costs: \"nan\" is not a number of 0 or more"},

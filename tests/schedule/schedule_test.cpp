@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <random>
+#include <ranges>
 #include <set>
 
 #include "pipeline/schedule/generators.h"
@@ -70,7 +71,7 @@ Costs random_costs(std::mt19937& random, std::size_t stages) {
 
 Schedule random_published(std::mt19937& random, int ranks_up_to, int micro_batches_up_to) {
   const std::string_view kind = schedule_kinds()[random() % schedule_kinds().size()];
-  const bool is_looped = kind == "interleaved" || kind == "looped-bfs";
+  const bool is_looped = kind == "interleaved" || kind.starts_with("looped");
   return generate_schedule(
       kind, {draw_between(random, 1, ranks_up_to), draw_between(random, 1, micro_batches_up_to),
              is_looped ? draw_between(random, 1, 4) : 0});
@@ -254,6 +255,26 @@ TEST(Kinds, VHalfAndVMinKeepTheirBounds) {
   }
 }
 
+TEST(Kinds, LoopedHalfHoldsLittleMoreThanOneMicroBatchOnTwoRanks) {
+  for (int chunks = 1; chunks <= 8; ++chunks) {
+    const Timeline timeline = with_unit_costs("looped-half", {2, 8, chunks});
+    EXPECT_NEAR(timeline.peak_activations[0], 1 + 1.0 / chunks, 1e-9) << chunks;
+    EXPECT_NEAR(timeline.peak_activations[1], 1, 1e-9) << chunks;
+  }
+}
+
+TEST(Kinds, LoopedHalfIdlesOnlyWhileItFillsAndDrains) {
+  for (int ranks = 1; ranks <= 8; ++ranks) {
+    for (int chunks = 1; chunks <= 5; ++chunks) {
+      const auto idle = [&](int micro_batches) {
+        return with_unit_costs("looped-half", {ranks, micro_batches, chunks}).span - 3 * micro_batches;
+      };
+      EXPECT_NEAR(idle(8 * ranks), idle(4 * ranks), 1e-6) << ranks << 'x' << chunks;
+      EXPECT_LE(idle(4 * ranks), 3 * (ranks - 1) + 1e-6) << "1F1B's, at " << ranks << 'x' << chunks;
+    }
+  }
+}
+
 TEST(Kinds, InterleavingSpreadsARemainderWithoutAnExtraBubble) {
   for (int micro_batches = 4; micro_batches < 30; ++micro_batches) {
     EXPECT_EQ(with_unit_costs("interleaved", {4, micro_batches}).span - 3 * micro_batches, 4.5)
@@ -329,7 +350,10 @@ TEST(Search, NeverLosesToAPublishedScheduleOfTheSameMemory) {
     std::mt19937 random(seed);
     const Schedule published = random_published(random, 5, 12);
     Costs costs = random_costs(random, published.stage_count());
-    for (StageCosts& stage : costs.stages) stage.activations += stage.kept_for_weights;
+    // The search splits every backward pass, so it would hold what a whole one never does.
+    if (std::ranges::count(published.actions | std::views::join, Pass::backward, &Action::pass) > 0) {
+      for (StageCosts& stage : costs.stages) stage.activations += stage.kept_for_weights;
+    }
     const Timeline rival = simulate(published, costs);
     const Schedule found =
         search_schedule(published.rank_of_stage, published.micro_batch_count, costs, rival.peak_activations);

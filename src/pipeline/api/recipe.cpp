@@ -30,10 +30,13 @@ std::optional<graph::Loss> loss_of(const TrainingOptions& training) {
   }
 }
 
-pipeline::Recomputation recomputation_of(TrainingOptions::Recompute recompute) {
-  if (recompute == TrainingOptions::Recompute::as_needed) return pipeline::Recomputation::as_needed;
-  return recompute == TrainingOptions::Recompute::all ? pipeline::Recomputation::all
-                                                      : pipeline::Recomputation::none;
+std::optional<pipeline::Recomputation> recomputation_of(TrainingOptions::Recompute recompute) {
+  switch (recompute) {
+    case TrainingOptions::Recompute::none: return pipeline::Recomputation::none;
+    case TrainingOptions::Recompute::cheap: return pipeline::Recomputation::cheap;
+    case TrainingOptions::Recompute::all: return pipeline::Recomputation::all;
+    default: return std::nullopt;
+  }
 }
 
 }  // namespace

@@ -34,6 +34,16 @@ void keep_distinct(std::vector<int>& numbers) {
   numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
 }
 
+Recomputation next(Recomputation recomputation) {
+  return recomputation == Recomputation::none ? Recomputation::cheap : Recomputation::all;
+}
+
+Effort repeated_effort(Recomputation recomputation, const Effort& forward, const Effort& cheap) {
+  return recomputation == Recomputation::all     ? forward
+         : recomputation == Recomputation::cheap ? cheap
+                                                 : Effort{};
+}
+
 bool may_work_in_place(const kernels::Call& call) {
   for (std::size_t input = 0; input < call.inputs.size(); ++input) {
     if (kernels::may_overwrite(call, input)) return true;
@@ -47,6 +57,8 @@ bool may_work_in_place(const kernels::Call& call) {
 /// knows only its `least_bytes` and `compute_seconds`, which never shrink at either end.
 class CutSearch::Range {
  public:
+  using Measure = double (Range::*)(const Room&, Recomputation) const;
+
   explicit Range(const CutSearch& search) : search_(search), marks_(search.values_.size()) {}
 
   void restart(int first) {
@@ -63,7 +75,12 @@ class CutSearch::Range {
       if (value.home < first_)
         (value.is_state ? sums_.state : sums_.received) += unseen_bytes(index, &Marks::read);
     }
-    for (const int index : group.saves) sums_.saved += unseen_bytes(index, &Marks::saved);
+    sums_.cheap_effort += group.cheap_effort;
+    for (const int index : group.saves) {
+      const double bytes = unseen_bytes(index, &Marks::saved);
+      sums_.saved += bytes;
+      if (!search_.values_[index].is_cheap) sums_.dear += bytes;
+    }
     for (const int index : group.keeps) sums_.kept += unseen_bytes(index, &Marks::kept);
     sums_.sent += group.passed_on_bytes;
     for (const int index : group.last_uses) {
@@ -73,43 +90,55 @@ class CutSearch::Range {
     sums_.operands = std::max(sums_.operands, group.operand_bytes);
   }
 
-  double compute_seconds(const Room& room, bool recomputes) const {
+  double compute_seconds(const Room& room, Recomputation recomputation) const {
     const auto& [forward, input_gradient, weight_gradient] = sums_.efforts;
-    Effort all = forward * (recomputes ? 2 : 1);
-    return room.speed.seconds((all += input_gradient) += weight_gradient);
+    Effort all = repeated_effort(recomputation, forward, sums_.cheap_effort);
+    return room.speed.seconds(((all += forward) += input_gradient) += weight_gradient);
   }
+
+  /// The first that the room allows with which `measure` is within its budget, or else the leanest.
+  Recomputation needed(const Room& room, Measure measure) const {
+    return first_within(room.budget_bytes, room, measure);
+  }
+  Recomputation leanest(const Room& room, Measure measure) const { return first_within(0, room, measure); }
 
   double transfer_seconds(const Room& room) const {
     return (sums_.received + sums_.sent) * (search_.trains_ ? 2 : 1) / room.speed.link.bytes_per_second;
   }
 
-  double least_bytes(const Room& room, bool recomputes) const { return held_bytes(room, recomputes, 0); }
-
-  double bytes(const Room& room, bool recomputes) const {
-    const double scratch =
-        std::max(sums_.workspace, sums_.operands - sums_.received - sums_.sent - sums_.saved);
-    return held_bytes(room, recomputes, sums_.received) + sums_.sent * (search_.trains_ ? 1 : 2) + scratch;
+  double least_bytes(const Room& room, Recomputation recomputation) const {
+    return held_bytes(room, recomputation, 0);
   }
 
-  Stage stage(const Room& room, Origin first_node, bool recomputes) const {
+  double bytes(const Room& room, Recomputation recomputation) const {
+    const double scratch =
+        std::max(sums_.workspace, sums_.operands - sums_.received - sums_.sent - saved(recomputation));
+    return held_bytes(room, recomputation, sums_.received) + sums_.sent * (search_.trains_ ? 1 : 2) + scratch;
+  }
+
+  Stage stage(const Room& room, Origin first_node, Recomputation recomputation) const {
     const auto seconds = [&](Phase phase) {
       return room.speed.seconds(sums_.efforts[static_cast<int>(phase)]);
     };
     StageCosts costs{seconds(Phase::forward), seconds(Phase::input_gradient), seconds(Phase::weight_gradient),
                      0, 0};
+    if (recomputation == Recomputation::cheap)
+      costs.weight_gradient += room.speed.seconds(sums_.cheap_effort);
     // Nothing waits for the first stage's gradients.
     if (first_ == 0) costs.weight_gradient += std::exchange(costs.input_gradient, 0);
-    if (recomputes) costs.input_gradient += costs.forward;
-    return {first_node, recomputes, bytes(room, recomputes), costs, sums_.sent};
+    if (recomputation == Recomputation::all) costs.input_gradient += costs.forward;
+    return {first_node, recomputation, bytes(room, recomputation), costs, sums_.sent};
   }
 
  private:
   struct Sums {
     std::array<Effort, 3> efforts;
+    Effort cheap_effort;
     double state = 0;
     double received = 0;
     double sent = 0;
     double saved = 0;
+    double dear = 0;  ///< What is saved, and is not cheap.
     double kept = 0;
     double workspace = 0;
     double operands = 0;
@@ -126,13 +155,28 @@ class CutSearch::Range {
     return std::exchange(marks_[value].*mark, generation_) == generation_ ? 0 : search_.values_[value].bytes;
   }
 
-  double held_bytes(const Room& room, bool recomputes, double received) const {
+  Recomputation first_within(double budget, const Room& room, Measure measure) const {
+    Recomputation best = room.least;
+    double least = (this->*measure)(room, best);
+    for (Recomputation tried = best; tried != room.most && least > budget;) {
+      tried = next(tried);
+      if (const double bytes = (this->*measure)(room, tried); bytes < least) least = bytes, best = tried;
+    }
+    return best;
+  }
+
+  /// What the backward pass of one micro-batch starts from.
+  double saved(Recomputation recomputation) const {
+    return recomputation == Recomputation::cheap ? sums_.dear : sums_.saved;
+  }
+
+  double held_bytes(const Room& room, Recomputation recomputation, double received) const {
     if (!search_.trains_) return sums_.state + 2 * received;
     double most = 0;
     for (const auto [input_gradients, weight_gradients] : room.backlogs) {
-      const double saved =
-          recomputes ? input_gradients * received + sums_.saved : input_gradients * sums_.saved;
-      most = std::max(most, saved + weight_gradients * std::min(sums_.kept, sums_.saved));
+      const double waiting = recomputation == Recomputation::all ? input_gradients * received + sums_.saved
+                                                                 : input_gradients * saved(recomputation);
+      most = std::max(most, waiting + weight_gradients * std::min(sums_.kept, sums_.saved));
     }
     return sums_.state + most;
   }
@@ -147,38 +191,34 @@ class CutSearch::Range {
 // A goal gives what a range costs as a stage, and a floor under that for every range that contains it.
 
 struct CutSearch::Speeding {
-  static bool recomputes(const Range& range, const Room& room) {
-    return room.recomputation == Recomputation::all ||
-           (room.recomputation == Recomputation::as_needed && range.bytes(room, false) > room.budget_bytes);
+  static Recomputation choose(const Range& range, const Room& room) {
+    return range.needed(room, &Range::bytes);
   }
 
   static double cost(const Range& range, const Room& room) {
-    const bool again = recomputes(range, room);
-    if (range.bytes(room, again) > room.budget_bytes) return unbounded;
-    return range.compute_seconds(room, again) + range.transfer_seconds(room);
+    const Recomputation chosen = choose(range, room);
+    if (range.bytes(room, chosen) > room.budget_bytes) return unbounded;
+    return range.compute_seconds(room, chosen) + range.transfer_seconds(room);
   }
 
   static double floor(const Range& range, const Room& room) {
-    const bool again =
-        room.recomputation == Recomputation::all || (room.recomputation == Recomputation::as_needed &&
-                                                     range.least_bytes(room, false) > room.budget_bytes);
-    return range.least_bytes(room, again) > room.budget_bytes ? unbounded
-                                                              : range.compute_seconds(room, again);
+    const Recomputation least = range.needed(room, &Range::least_bytes);
+    return range.least_bytes(room, least) > room.budget_bytes ? unbounded
+                                                              : range.compute_seconds(room, least);
   }
 };
 
 struct CutSearch::Packing {
-  static bool recomputes(const Range& range, const Room& room) {
-    return room.recomputation == Recomputation::all || (room.recomputation == Recomputation::as_needed &&
-                                                        range.bytes(room, true) < range.bytes(room, false));
+  static Recomputation choose(const Range& range, const Room& room) {
+    return range.leanest(room, &Range::bytes);
   }
 
   static double cost(const Range& range, const Room& room) {
-    return range.bytes(room, recomputes(range, room)) / std::max(room.budget_bytes, 1.0);
+    return range.bytes(room, choose(range, room)) / std::max(room.budget_bytes, 1.0);
   }
 
   static double floor(const Range& range, const Room& room) {
-    return range.least_bytes(room, room.recomputation != Recomputation::none) /
+    return range.least_bytes(room, range.leanest(room, &Range::least_bytes)) /
            std::max(room.budget_bytes, 1.0);
   }
 };
@@ -225,10 +265,11 @@ void CutSearch::add_operations(const Dataflow& flow, const Options& options) {
     if (operation.origin < std::ssize(options.nodes)) pin(group.pinned_rank, options.nodes[operation.origin]);
     const Phase phase = flow.phase_of(operation);
     group.efforts[static_cast<int>(phase)] += operation.effort;
+    if (operation.cheap) group.cheap_effort += operation.effort;
     const double workspace = amount(operation.workspace_bytes(options.device));
     std::set<int> operands;
     if (flow.state(operation.output) == nullptr) {
-      values_[operation.output] = {amount(flow.buffers[operation.output].size), here};
+      values_[operation.output] = {amount(flow.buffers[operation.output].size), here, false, operation.cheap};
       if (!flow.trains || !may_work_in_place(operation.call)) operands.insert(operation.output);
     }
     for (const auto [buffer, offset] : operation.inputs) {
@@ -340,7 +381,7 @@ std::optional<std::vector<CutSearch::Stage>> CutSearch::solve(std::span<const Ro
     range.restart(first);
     for (int group = first; group < end; ++group) range.extend(groups_[group]);
     stages[stage] = range.stage(rooms[stage], first < group_count ? groups_[first].first_node : node_count_,
-                                Goal::recomputes(range, rooms[stage]));
+                                Goal::choose(range, rooms[stage]));
     end = first;
   }
   return stages;
@@ -378,7 +419,8 @@ double CutSearch::busiest_seconds(const Plan& plan) const {
   for (const Group& group : groups_) {
     const int stage = plan.stage_of(group.first_node);
     for (const Effort& effort : group.efforts) efforts[stage] += effort;
-    if (plan.stages[stage].recomputes) efforts[stage] += group.efforts.front();
+    efforts[stage] +=
+        repeated_effort(plan.stages[stage].recomputation, group.efforts.front(), group.cheap_effort);
   }
   std::vector<double> seconds(plan.devices.size());
   for (int stage = 0; stage < plan.stage_count(); ++stage)

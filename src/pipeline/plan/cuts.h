@@ -11,8 +11,6 @@
 
 namespace troupe::pipeline {
 
-enum class Recomputation : std::uint8_t { as_needed, none, all };
-
 /// Divides the model's nodes into consecutive stages by dynamic programming. Time and memory are only
 /// estimated here; a Fitter checks the result against a real layout.
 class CutSearch {
@@ -28,13 +26,14 @@ class CutSearch {
     Speed speed;
     double budget_bytes = 0;
     std::array<Backlog, 2> backlogs;  ///< When the most wait for their input gradient, and the most in all.
-    Recomputation recomputation = Recomputation::none;
+    Recomputation least = Recomputation::none;  ///< It does the least in this range with which it fits.
+    Recomputation most = Recomputation::none;
     int rank = 0;
   };
 
   struct Stage {
     graph::Origin first_node = 0;
-    bool recomputes = false;
+    Recomputation recomputation = Recomputation::none;
     double estimated_bytes = 0;
     StageCosts costs{0, 0, 0, 0, 0};  ///< Its times alone.
     double sent_bytes = 0;
@@ -73,6 +72,7 @@ class CutSearch {
     double bytes = 0;
     int home = -1;  ///< The group that computes it; -1 for an input or state.
     bool is_state = false;
+    bool is_cheap = false;
   };
 
   /// The nodes from one possible cut to the next.
@@ -81,6 +81,7 @@ class CutSearch {
     bool starts_stage = false;
     std::optional<int> pinned_rank;
     std::array<Effort, 3> efforts;  ///< By Phase.
+    Effort cheap_effort;            ///< Part of the forward pass.
     std::vector<int> reads;
     std::vector<int> saves;      ///< What its backward pass reads of the forward pass.
     std::vector<int> keeps;      ///< What its weight gradients read.

@@ -20,11 +20,15 @@ constexpr double polishable_load_max = 1.25;
 
 double capacity_of(const Device& device) { return static_cast<double>(device.capacity->count()); }
 
-std::vector<Room> rooms_of(const Plan& plan, Recomputation recomputation) {
+std::vector<Room> rooms_of(const Plan& plan, std::optional<Recomputation> recomputation) {
   std::vector<Room> rooms(plan.stage_count());
-  for (int stage = 0; stage < plan.stage_count(); ++stage)
-    rooms[stage] = {
-        plan.speed_of(stage), capacity_of(plan.device_of(stage)), {}, recomputation, plan.rank_of(stage)};
+  for (int stage = 0; stage < plan.stage_count(); ++stage) {
+    rooms[stage] = {.speed = plan.speed_of(stage),
+                    .budget_bytes = capacity_of(plan.device_of(stage)),
+                    .least = recomputation.value_or(Recomputation::none),
+                    .most = recomputation.value_or(Recomputation::all),
+                    .rank = plan.rank_of(stage)};
+  }
   const auto total = [](const CutSearch::Backlog& backlog) {
     return backlog.input_gradients + backlog.weight_gradients;
   };
@@ -92,15 +96,15 @@ void refuse_misfit(const Fit& fit, std::string_view subject, std::string_view re
       fit};
 }
 
-Fitter::Fitter(const CutSearch& search, Plan draft, Recomputation recomputation, Measure measure,
-               std::size_t size)
+Fitter::Fitter(const CutSearch& search, Plan draft, std::optional<Recomputation> recomputation,
+               Measure measure, std::size_t size)
     : search_(search),
       draft_(std::move(draft)),
       recomputation_(recomputation),
       measure_(std::move(measure)),
       size_(std::max<std::size_t>(size, 1)) {
   // The search gives each stage all of its device, so those that share one may have to make room.
-  constexpr int rounds_max = 3;
+  constexpr int rounds_max = 4;
   bool found = adopt(rooms_of(draft_, recomputation_));
   for (int round = 0; found && round < rounds_max; ++round) {
     const std::vector<double> needs = estimated_bytes();
@@ -144,7 +148,7 @@ Fit Fitter::tightest() const { return measure(search_.tightest(rooms_of(draft_, 
 Fit Fitter::measure(const Stages& stages) const {
   Plan plan = draft_;
   std::ranges::transform(stages, plan.stages.begin(), [](const CutSearch::Stage& stage) {
-    return Plan::Stage{stage.first_node, stage.recomputes};
+    return Plan::Stage{stage.first_node, stage.recomputation};
   });
   return measure_(std::move(plan));
 }
@@ -166,7 +170,13 @@ bool Fitter::share_out(const std::vector<double>& needs) {
     const double own = (*proposal_)[stage].estimated_bytes;
     const double spare = capacity_of(draft_.devices[rank]) - needs[rank];
     const double share = estimates[rank] > 0 ? own / estimates[rank] : 1;
-    rooms[stage].budget_bytes = std::min(rooms[stage].budget_bytes, own + spare * share);
+    Room& room = rooms[stage];
+    // Cheap values go first. They would distort the shares, and drive a stage to recompute all.
+    if (spare < 0 && share < 1 && room.least == Recomputation::none && room.most != room.least) {
+      room.least = Recomputation::cheap;
+    } else {
+      room.budget_bytes = std::min(room.budget_bytes, own + spare * share);
+    }
   }
   return adopt(std::move(rooms));
 }
@@ -206,10 +216,20 @@ bool Fitter::adopt(std::vector<Room> rooms) {
 
 Fit Fitter::polish(Fit fit) const {
   if (fit.load() > polishable_load_max) return fit;
+  // Where stages share a device, its room is better spent on ending a whole recomputation than a cheap one.
+  if (!recomputation_ && draft_.stage_count() > std::ssize(draft_.devices) &&
+      std::ranges::count(fit.plan.stages, Recomputation::all, &Plan::Stage::recomputation) > 0) {
+    fit = improve(std::move(fit), std::array{Recomputation::cheap, Recomputation::all});
+  }
+  return improve(std::move(fit), recomputation_ ? std::span<const Recomputation>{} : all_recomputations);
+}
+
+/// Takes the nearest neighbour that is better, until there is none.
+Fit Fitter::improve(Fit fit, std::span<const Recomputation> recomputations) const {
   const auto key_of = [](const std::vector<Plan::Stage>& stages) {
     std::vector<int> key;
-    key.reserve(stages.size());
-    for (const auto [first_node, recomputes] : stages) key.push_back(2 * first_node + (recomputes ? 1 : 0));
+    for (const auto [first_node, recomputation] : stages)
+      key.insert(key.end(), {first_node, static_cast<int>(recomputation)});
     return key;
   };
   std::set<std::vector<int>> tried{key_of(fit.plan.stages)};
@@ -225,7 +245,7 @@ Fit Fitter::polish(Fit fit) const {
   const auto place_count = static_cast<int>(search_.places().size());
   for (int distance = 0; distance < place_count && may_go_on(); ++distance) {
     Plan plan = fit.plan;
-    for (std::vector<Plan::Stage>& stages : neighbours(fit.plan, distance)) {
+    for (std::vector<Plan::Stage>& stages : neighbours(fit.plan, distance, recomputations)) {
       if (!may_go_on() || !tried.insert(key_of(stages)).second) continue;
       plan.stages = std::move(stages);
       if (!search_.keeps_pins(plan) || is_too_slow(plan)) continue;
@@ -240,9 +260,10 @@ Fit Fitter::polish(Fit fit) const {
   return fit;
 }
 
-/// The plans in which a cut lies `distance` places away and the one beside it no further, with and without
-/// recomputation in the stages on either side. None makes a stage empty.
-std::vector<std::vector<Plan::Stage>> Fitter::neighbours(const Plan& plan, int distance) const {
+/// The plans in which a cut lies `distance` places away and the one beside it no further, also with each of
+/// `recomputations` in the stages on either side. None makes a stage empty.
+std::vector<std::vector<Plan::Stage>> Fitter::neighbours(
+    const Plan& plan, int distance, std::span<const Recomputation> recomputations) const {
   const std::vector<graph::Origin> places = search_.places();
   std::vector<std::vector<Plan::Stage>> found;
   const auto move = [&](std::vector<Plan::Stage>& stages, int stage, int by) {
@@ -263,11 +284,12 @@ std::vector<std::vector<Plan::Stage>> Fitter::neighbours(const Plan& plan, int d
       if (stages[moved].first_node <= stages[moved - 1].first_node || stages[moved].first_node >= end) return;
     }
     found.push_back(stages);
-    if (recomputation_ != Recomputation::as_needed) return;
-    // Each side alone, and both.
-    for (const int side : {stage - 1, stage, stage - 1}) {
-      stages[side].recomputes = !stages[side].recomputes;
-      found.push_back(stages);
+    for (const Recomputation before : recomputations) {
+      for (const Recomputation after : recomputations) {
+        stages[stage - 1].recomputation = before;
+        stages[stage].recomputation = after;
+        found.push_back(stages);
+      }
     }
   };
   for (int other = 0; other <= distance; ++other) {

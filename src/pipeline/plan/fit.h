@@ -52,7 +52,8 @@ class Fitter {
 
   /// `search` outlives it. `size` counts the operations and actions of a layout: the larger it is, the fewer
   /// are tried.
-  Fitter(const CutSearch& search, Plan draft, Recomputation recomputation, Measure measure, std::size_t size);
+  Fitter(const CutSearch& search, Plan draft, std::optional<Recomputation> recomputation, Measure measure,
+         std::size_t size);
 
   /// What one micro-batch costs under the cuts that the estimates propose, unless they rule all out.
   std::optional<Costs> estimate() const;
@@ -79,11 +80,13 @@ class Fitter {
   bool share_out(const std::vector<double>& needs);
   bool squeeze(const std::vector<double>& needs);
   bool adopt(std::vector<CutSearch::Room> rooms);
-  std::vector<std::vector<Plan::Stage>> neighbours(const Plan& plan, int distance) const;
+  Fit improve(Fit fit, std::span<const Recomputation> recomputations) const;
+  std::vector<std::vector<Plan::Stage>> neighbours(const Plan& plan, int distance,
+                                                   std::span<const Recomputation> recomputations) const;
 
   const CutSearch& search_;
   Plan draft_;
-  Recomputation recomputation_;
+  std::optional<Recomputation> recomputation_;  ///< If it is fixed.
   Measure measure_;
   std::size_t size_;
   std::size_t work_ = 0;

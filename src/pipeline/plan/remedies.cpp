@@ -87,9 +87,9 @@ std::vector<std::string> training_remedies(const Objective& objective, const Exa
       choices, [&](const TrainingChoices& changed) {
         return std::ssize(plan_training(objective, examples, nullptr, changed).step.rows);
       }};
-  if (choices.recomputation != Recomputation::as_needed)
+  if (choices.recomputation)
     adviser.try_change("with --recompute auto",
-                       [](TrainingChoices& changed) { changed.recomputation = Recomputation::as_needed; });
+                       [](TrainingChoices& changed) { changed.recomputation.reset(); });
   if (choices.schedule != TrainingChoices{}.schedule && choices.guidance.stages.empty())
     adviser.try_change("without --schedule", [](TrainingChoices& changed) { changed.schedule = ""; });
   adviser.try_common_changes(closest);

@@ -22,13 +22,15 @@ struct Contender {
   std::string_view kind;
   int chunks = 1;  ///< 0 for any number.
   double handicap = 1;
+  int ranks_max = std::numeric_limits<int>::max();
 };
 
 /// The first needs the least memory of those with one stage on each device, and zb-h2 about twice the rest.
-constexpr std::array contenders{Contender{"1f1b", 1, 1},          Contender{"zb-h1", 1, 1.01},
-                                Contender{"zb-h2", 1, 1.04},      Contender{"v-min", 2, 1.03},
-                                Contender{"v-half", 2, 1.03},     Contender{"zb-v", 2, 1.03},
-                                Contender{"interleaved", 0, 1.03}};
+/// The last needs less than v-min only on few devices.
+constexpr std::array contenders{Contender{"1f1b", 1, 1},           Contender{"zb-h1", 1, 1.01},
+                                Contender{"zb-h2", 1, 1.04},       Contender{"v-min", 2, 1.03},
+                                Contender{"v-half", 2, 1.03},      Contender{"zb-v", 2, 1.03},
+                                Contender{"interleaved", 0, 1.03}, Contender{"looped-half", 4, 1.04, 3}};
 
 constexpr double searched_handicap = 1.01;
 
@@ -220,7 +222,10 @@ class TrainingPlanner {
     std::vector<std::pair<Schedule, double>> schedules;
     for (const Contender& contender : contenders) {
       if (chunks != 0 && contender.chunks != chunks && (contender.chunks != 0 || chunks == 1)) continue;
-      schedules.emplace_back(generate_schedule(contender.kind, {ranks, count, chunks}), contender.handicap);
+      if (ranks > contender.ranks_max) continue;
+      schedules.emplace_back(
+          generate_schedule(contender.kind, {ranks, count, std::max(chunks, contender.chunks)}),
+          contender.handicap);
       if (ranks == 1) break;  // Nothing can overlap.
     }
     return schedules;

@@ -17,7 +17,7 @@ struct TrainingChoices {
   std::variant<std::string, Schedule>
       schedule;  ///< A kind, or the user's own. No kind leaves it to the planner.
   int chunks = 0;
-  Recomputation recomputation = Recomputation::as_needed;
+  std::optional<Recomputation> recomputation;  ///< If absent, each stage does as much as its memory asks for.
   Optimizer optimizer;
   Guidance guidance;
   std::optional<Precision> precision;  ///< If absent, that of the checkpoint to resume from, or the model's.

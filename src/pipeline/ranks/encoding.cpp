@@ -120,9 +120,9 @@ letters::Plan encode(const Plan& plan) {
       for (const int number : {stage, static_cast<int>(pass), micro_batch}) result.add_actions(number);
     }
   }
-  for (const auto& [first_node, recomputes] : stages) {
+  for (const auto& [first_node, recomputation] : stages) {
     result.add_first_nodes(first_node);
-    result.add_recomputes(recomputes);
+    result.add_recomputations(static_cast<int>(recomputation));
   }
   for (const double slowdown : slowdowns) result.add_slowdowns(slowdown);
   if (link) {
@@ -145,7 +145,8 @@ Plan decode(const letters::Plan& plan) {
     result.schedule.actions[result.rank_of(*action)].push_back(
         {action[0], static_cast<Pass>(action[1]), action[2]});
   for (int stage = 0; stage < plan.first_nodes_size(); ++stage)
-    result.stages.push_back({plan.first_nodes(stage), plan.recomputes(stage)});
+    result.stages.push_back(
+        {plan.first_nodes(stage), static_cast<Recomputation>(plan.recomputations(stage))});
   if (!plan.link().empty()) result.link = {plan.link(0), plan.link(1)};
   return result;
 }

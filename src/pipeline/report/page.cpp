@@ -59,7 +59,7 @@ void add_layout(const Report& report, const Plan& plan, const Chart& chart, Page
                                                {"nodes", end - first},
                                                {"first", first < end ? nodes[first].name : ""},
                                                {"last", first < end ? nodes[end - 1].name : ""},
-                                               {"recomputes", plan.stages[index].recomputes},
+                                               {"recompute", to_string(plan.stages[index].recomputation)},
                                                {"forward", costs.stages[index].forward},
                                                {"backward", costs.stages[index].time_of(Pass::backward)}};
     if (plan == report.fit.plan) stage["weights"] = report.weight_bytes[index].count();

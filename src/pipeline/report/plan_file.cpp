@@ -71,7 +71,7 @@ void read_stages(const Json::array_t& entries, const graph::Model& model, Plan& 
   const std::map<std::string, graph::Origin> nodes = json_file::nodes_by_name(model);
   const bool trains = plan.schedule.has_backward();
   for (const Json& entry : entries) {
-    allow_only(entry, {"device", "first_node", "recomputes"});
+    allow_only(entry, {"device", "first_node", "recompute"});
     const auto stage = static_cast<int>(plan.stages.size());
     const Json& name = entry.at("first_node");
     const auto found = nodes.find(json_file::dump(name));
@@ -84,7 +84,8 @@ void read_stages(const Json::array_t& entries, const graph::Model& model, Plan& 
       refuse("stage {} starts before stage {}", stage, stage - 1);
     if (entry.at("device") != plan.rank_of(stage))
       refuse("stage {} must be on device {}, by the order of the devices", stage, plan.rank_of(stage));
-    plan.stages.push_back({first, trains && entry.value("recomputes", false)});
+    plan.stages.push_back(
+        {first, trains ? parse_recomputation(entry.value("recompute", "none")) : Recomputation::none});
   }
 }
 
@@ -106,7 +107,7 @@ std::string to_json(const SavedPlan& saved, const graph::Model& model) {
     Json& entry = json["stages"].emplace_back(
         Json{{"device", plan.rank_of(stage)},
              {"first_node", first < std::ssize(model.nodes) ? Json(model.nodes[first].name) : Json()}});
-    if (saved.trains()) entry["recomputes"] = plan.stages[stage].recomputes;
+    if (saved.trains()) entry["recompute"] = to_string(plan.stages[stage].recomputation);
   }
   if (saved.trains() && !is_published(plan.schedule)) {
     const std::string rows = to_csv(plan.schedule);

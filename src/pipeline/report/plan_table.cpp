@@ -14,10 +14,11 @@ std::string stages_table(const Report& report) {
     std::string start = nodes.empty() ? "(empty)" : printable(nodes.front().name);
     if (!nodes.empty() && !nodes.front().module_path.empty())
       start += " in " + printable(nodes.front().module_path);
+    if (plan.stages[stage].recomputation == Recomputation::cheap) start += ", cheap values recomputed";
+    if (plan.stages[stage].recomputation == Recomputation::all) start += ", recomputed";
     table.add({std::to_string(stage),
                fmt::format("{} {}", plan.rank_of(stage), to_string(plan.device_of(stage))),
-               std::to_string(nodes.size()), to_string(report.weight_bytes[stage]),
-               start + (plan.stages[stage].recomputes ? ", recomputed" : "")});
+               std::to_string(nodes.size()), to_string(report.weight_bytes[stage]), start});
   }
   return table.text();
 }

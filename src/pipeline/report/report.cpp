@@ -78,7 +78,7 @@ std::string to_json(const Report& report) {
                                            {"nodes", Json::array()},
                                            {"weight_bytes", report.weight_bytes[index].count()}};
     for (const graph::ModelNode& node : report.nodes_of(index)) stage["nodes"].push_back(node.name);
-    if (report.training) stage["recomputes"] = plan.stages[index].recomputes;
+    if (report.training) stage["recompute"] = to_string(plan.stages[index].recomputation);
   }
   if (report.training) json["trainable"] = report.training->trainable;
   if (report.training && report.measured) {

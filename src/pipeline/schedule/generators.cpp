@@ -27,6 +27,7 @@ constexpr std::array kind_table{
     Kind{"1f1b", Placement::chain, kinds::one_forward_one_backward},
     Kind{"interleaved", Placement::looped, kinds::interleaved},
     Kind{"looped-bfs", Placement::looped, kinds::breadth_first},
+    Kind{"looped-half", Placement::looped, kinds::looped_half},
     Kind{"zb-h1", Placement::chain, kinds::zero_bubble_h1},
     Kind{"zb-h2", Placement::chain, kinds::zero_bubble_h2},
     Kind{"zb-v", Placement::v, kinds::zero_bubble_v},
@@ -54,7 +55,7 @@ ScheduleSize checked_size(const Kind& kind, ScheduleSize size) {
   if (size.chunks == 0) size.chunks = own_chunks(kind);
   if (size.chunks < 0) refuse("a rank holds at least 1 chunk, not {}", size.chunks);
   if (!takes_chunks(kind, size.chunks)) {
-    refuse("{} has {} on each rank, not {}; interleaved and looped-bfs take any number", kind.name,
+    refuse("{} has {} on each rank, not {}; interleaved and the looped kinds take any number", kind.name,
            counted(own_chunks(kind), "chunk"), size.chunks);
   }
   check_size(size.ranks, std::int64_t{size.ranks} * size.chunks, size.micro_batches);

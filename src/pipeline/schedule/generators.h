@@ -11,7 +11,7 @@ namespace troupe::pipeline {
 struct ScheduleSize {
   int ranks = 1;
   int micro_batches = 1;
-  /// Stages for each rank; 0 for the kind's own number. Only `interleaved` and `looped-bfs` offer a choice.
+  /// Stages for each rank; 0 for the kind's own number. Only the kinds that loop offer a choice.
   int chunks = 0;
 };
 

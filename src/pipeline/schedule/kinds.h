@@ -4,7 +4,7 @@
 
 #include "pipeline/schedule/generators.h"
 
-/// The published schedules. Each takes a checked size with its chunks filled in, and gives the actions by
+/// The named schedules. Each takes a checked size with its chunks filled in, and gives the actions by
 /// rank.
 namespace troupe::pipeline::kinds {
 
@@ -19,6 +19,7 @@ std::vector<int> v_placement(int ranks);
 Rows breadth_first(const ScheduleSize& size);
 Rows one_forward_one_backward(const ScheduleSize& size);
 Rows interleaved(const ScheduleSize& size);
+Rows looped_half(const ScheduleSize& size);
 Rows zero_bubble_h1(const ScheduleSize& size);
 Rows zero_bubble_h2(const ScheduleSize& size);
 

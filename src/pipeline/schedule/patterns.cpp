@@ -32,14 +32,19 @@ std::vector<std::int64_t> lifespans(const std::vector<double>& trips, std::int64
 }
 
 std::int64_t deepest_that_fits(const SearchProblem& problem, const std::vector<double>& trips) {
+  // An input gradient may leave more for its weight gradient than it frees.
+  std::vector<double> reserves(problem.activation_limits.size());
+  for (std::size_t stage = 0; const int rank : problem.rank_of_stage)
+    reserves[rank] = std::max(reserves[rank], problem.costs.stages[stage++].growth_of(Pass::input_gradient));
   std::int64_t fitting = 0;
   for (std::int64_t too_deep = problem.micro_batches * wave_ticks + 1; fitting + 1 < too_deep;) {
     const std::int64_t depth = (fitting + too_deep) / 2;
     const auto ticks = lifespans(trips, depth);
-    const auto held = problem.sum_by_rank([&](int stage) {
+    std::vector<double> held = reserves;
+    for (std::size_t stage = 0; stage < ticks.size(); ++stage) {
       const std::int64_t in_flight = std::max<std::int64_t>(1, (ticks[stage] + wave_ticks - 1) / wave_ticks);
-      return in_flight * problem.costs.stages[stage].activations;
-    });
+      held[problem.rank_of_stage[stage]] += in_flight * problem.costs.stages[stage].activations;
+    }
     (problem.admits(held) ? fitting : too_deep) = depth;
   }
   return fitting;
@@ -99,15 +104,14 @@ std::optional<Schedule> with_late_weight_gradients(const Schedule& skeleton, con
     };
     for (Action action : skeleton.actions[rank]) {
       if (action.pass == Pass::weight_gradient) continue;
-      if (action.pass != Pass::forward) {
-        action.pass = Pass::input_gradient;
-        pending.push_back({action.stage, Pass::weight_gradient, action.micro_batch});
-      }
+      if (action.pass == Pass::backward) action.pass = Pass::input_gradient;
       for (held += growth_of(action); !fits(held, problem.activation_limits[rank]); pending.pop_front()) {
         if (pending.empty()) return std::nullopt;
         held += growth_of(row.emplace_back(pending.front()));
       }
       row.push_back(action);
+      if (action.pass != Pass::forward)
+        pending.push_back({action.stage, Pass::weight_gradient, action.micro_batch});
     }
     row.insert(row.end(), pending.begin(), pending.end());
   }

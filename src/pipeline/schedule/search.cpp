@@ -15,21 +15,17 @@
 namespace troupe::pipeline {
 namespace {
 
-/// Patterns and squeezing check memory at forwards only, so a forward pays for what its input gradient may
-/// add.
-SearchProblem charged_at_forwards(SearchProblem problem) {
-  for (StageCosts& stage : problem.costs.stages) {
-    stage.activations = std::max(stage.activations, stage.kept_for_weights);
-  }
-  return problem;
-}
-
 void check_limits(const SearchProblem& problem) {
   const int ranks = count_ranks(problem.rank_of_stage);
   if (std::ssize(problem.activation_limits) != ranks) {
     refuse("there are {} ranks, but {} activation limits", ranks, problem.activation_limits.size());
   }
-  const auto needs = problem.sum_by_rank([&](int stage) { return problem.costs.stages[stage].activations; });
+  std::vector<double> held(ranks);
+  std::vector<double> needs(ranks);
+  for (auto stage = problem.costs.stages.begin(); const int rank : problem.rank_of_stage) {
+    needs[rank] = std::max(needs[rank], held[rank] + std::max(stage->activations, stage->kept_for_weights));
+    held[rank] += stage++->activations;
+  }
   for (int rank = 0; rank < ranks; ++rank) {
     if (!fits(needs[rank], problem.activation_limits[rank])) {
       refuse("rank {} needs {:g} of activations for one micro-batch, but its limit is {:g}", rank,
@@ -61,8 +57,7 @@ double span_floor(const SearchProblem& problem) {
 /// Squeezes each pattern that fits under the real costs, and then tunes the most promising ones.
 class Search {
  public:
-  Search(const SearchProblem& problem, const Costs& true_costs)
-      : problem_(problem), true_costs_(true_costs), floor_(span_floor(problem)) {}
+  explicit Search(const SearchProblem& problem) : problem_(problem), floor_(span_floor(problem)) {}
 
   Schedule run() {
     for (const Schedule& skeleton : wavefronts(problem_)) add_pattern(skeleton);
@@ -103,7 +98,7 @@ class Search {
 
   /// Keeps the schedule if it fits and is the best so far. Returns its span.
   double consider(Schedule schedule) {
-    const Timeline timeline = simulate(schedule, true_costs_);
+    const Timeline timeline = simulate(schedule, problem_.costs);
     const auto& peaks = timeline.peak_activations;
     const Score score{timeline.span, timeline.makespan, std::accumulate(peaks.begin(), peaks.end(), 0.0)};
     if (score < best_score_ && problem_.admits(peaks)) {
@@ -138,7 +133,6 @@ class Search {
   }
 
   const SearchProblem& problem_;
-  const Costs& true_costs_;
   double floor_;
   std::vector<Pattern> patterns_;
   Schedule best_;
@@ -151,9 +145,9 @@ Schedule search_schedule(const std::vector<int>& rank_of_stage, int micro_batche
                          const std::vector<double>& activation_limits) {
   check_size(count_ranks(rank_of_stage), std::ssize(rank_of_stage), micro_batches);
   check_costs(costs, static_cast<int>(rank_of_stage.size()));
-  const SearchProblem problem = charged_at_forwards({rank_of_stage, micro_batches, costs, activation_limits});
+  const SearchProblem problem{rank_of_stage, micro_batches, costs, activation_limits};
   check_limits(problem);
-  return Search(problem, costs).run();
+  return Search{problem}.run();
 }
 
 }  // namespace troupe::pipeline

@@ -48,16 +48,16 @@ class Backlog {
   double work() const { return work_; }
 
   bool has_room_for(const Lane& lane) {
-    if (lane.next.pass != Pass::forward) return true;
+    if (lane.growth <= 0) return true;
     bool room = fits(held_ + lane.growth, limit_);
-    visit_forwards_before(lane, [&](const Lane::Entry& passed) {
+    visit_growth_before(lane, [&](const Lane::Entry& passed) {
       return room = room && fits(passed.held + lane.growth, limit_);
     });
     return room;
   }
 
   Action take(Lane& lane) {
-    visit_forwards_before(lane, [&](Lane::Entry& passed) {
+    visit_growth_before(lane, [&](Lane::Entry& passed) {
       passed.held += lane.growth;
       return true;
     });
@@ -74,12 +74,12 @@ class Backlog {
     return lanes_.emplace_back(Lane{action, costs.time_of(action.pass), costs.growth_of(action.pass)});
   }
 
-  /// Visits the forwards that the lane's next action would pass, while `visit` returns true.
+  /// Visits the actions that take memory and that the lane's next would pass, while `visit` returns true.
   template <class Visit>
-  void visit_forwards_before(const Lane& lane, const Visit& visit) {
+  void visit_growth_before(const Lane& lane, const Visit& visit) {
     const int position = lane.position();
     for (Lane& other : lanes_) {
-      if (other.next.pass != Pass::forward) continue;
+      if (other.growth <= 0) continue;
       for (Lane::Entry& entry : std::span(other.entries).subspan(other.next.micro_batch)) {
         if (entry.position >= position) break;
         if (!visit(entry)) return;

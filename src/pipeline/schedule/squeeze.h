@@ -22,8 +22,7 @@ struct Patience {
 /// pulled ahead if the ones that it passes would then lack memory, so the result neither deadlocks nor passes
 /// a limit.
 ///
-/// `pattern` must be valid, within the limits and in ascending micro-batch order, and only its forwards may
-/// take memory.
+/// `pattern` must be valid, within the limits and in ascending micro-batch order.
 Schedule squeeze(const Schedule& pattern, const Costs& costs, const std::vector<double>& activation_limits,
                  const Patience& patience = {});
 

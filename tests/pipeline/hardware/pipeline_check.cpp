@@ -23,7 +23,7 @@ int main(int count, char** arguments) try {
     }
     Recipe recipe = short_recipe(arguments[1]);
     recipe.choices.schedule = std::string{kind};
-    recipe.choices.recomputation = seed % 2 == 0 ? Recomputation::all : Recomputation::none;
+    recipe.choices.recomputation = all_recomputations[seed % 3];
     judge(fmt::format("training under {}", kind),
           difference(train(model, data, recipe), train(model, data, short_recipe("cpu"))));
   }

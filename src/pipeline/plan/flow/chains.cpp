@@ -51,7 +51,7 @@ class ChainJoiner {
     reader.call = *std::move(call);
     reader.inputs = std::move(inputs);
     reader.effort = effort_of(reader.call);
-    is_absorbed_[index_of(*writer)] = true;
+    is_absorbed_[flow_.index_of(*writer)] = true;
     return true;
   }
 
@@ -85,11 +85,7 @@ class ChainJoiner {
     }
     Bytes bytes;
     for (const Dataflow::BufferIndex buffer : held) bytes += flow_.buffers[buffer].size;
-    return index_of(writer) > last_product_ || bytes <= writer.call.output.bytes();
-  }
-
-  int index_of(const Operation& operation) const {
-    return static_cast<int>(&operation - flow_.operations.data());
+    return flow_.index_of(writer) > last_product_ || bytes <= writer.call.output.bytes();
   }
 
   Dataflow flow_;

@@ -41,7 +41,8 @@ struct Dataflow {
     bool backward = false;
     bool floating = false;  ///< It follows from literals alone, so it is computed wherever it is needed.
     Effort effort = effort_of(call);
-    Bytes reserve;  ///< Kept free while it runs, since its node was seen to need more than is planned.
+    bool cheap = false;  ///< A stage that is short of memory repeats it; see recomputation.h.
+    Bytes reserve;       ///< Kept free while it runs, since its node was seen to need more than is planned.
     std::optional<graph::NodeIndex> node;  ///< Of the graph.
     std::optional<int> probe;              ///< Its place in the notes, if its output is to be looked at.
 
@@ -69,6 +70,8 @@ struct Dataflow {
     const auto* computed = std::get_if<Computed>(&buffers[buffer].source);
     return computed != nullptr ? &operations[computed->operation] : nullptr;
   }
+
+  int index_of(const Operation& operation) const { return static_cast<int>(&operation - operations.data()); }
 
   const StateKey* state(BufferIndex buffer) const { return std::get_if<StateKey>(&buffers[buffer].source); }
 

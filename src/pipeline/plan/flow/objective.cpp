@@ -7,6 +7,7 @@
 #include "graph/precision.h"
 #include "graph/rows.h"
 #include "pipeline/plan/flow/precision.h"
+#include "pipeline/plan/flow/recomputation.h"
 
 namespace troupe::pipeline {
 
@@ -45,7 +46,7 @@ void Objective::study_rows(const graph::Graph& graph, const Examples& examples, 
 }
 
 Dataflow Objective::training_flow(const Examples& examples, std::int64_t rows) const {
-  return flow(examples, rows, false);
+  return with_cheap_operations_marked(flow(examples, rows, false));
 }
 
 Dataflow Objective::evaluation_flow(const Examples& examples, std::int64_t rows) const {

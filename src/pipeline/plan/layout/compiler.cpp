@@ -10,6 +10,7 @@
 #include "kernels/contracts.h"
 #include "kernels/routine.h"
 #include "memory/placement.h"
+#include "pipeline/plan/layout/duties.h"
 #include "pipeline/plan/layout/yard.h"
 
 namespace troupe::pipeline {
@@ -65,12 +66,17 @@ std::vector<int> tick_counts(const Schedule& schedule) {
 class Compiler {
  public:
   Compiler(const Dataflow& flow, const Plan& plan, std::int64_t micro_batch_count)
-      : flow_(flow), plan_(plan), micro_batch_count_(micro_batch_count), builder_(plan.stage_count()) {}
+      : flow_(flow),
+        plan_(plan),
+        micro_batch_count_(micro_batch_count),
+        builder_(plan.stage_count()),
+        duties_(assign_duties(flow, plan)),
+        steps_(duties_.tasks.size()),
+        present_(plan.stage_count()) {}
 
   SharedProgram compile(Grain grain) && {
-    add_tasks();
-    const std::vector<std::set<int>> operations = assign_operations();
-    for (int task = 0; task < std::ssize(operations); ++task) bind(task, operations[task]);
+    for (const auto& [stage, pass, operations] : duties_.tasks)
+      bind(builder_.add_task(stage, pass), operations);
     for (const Instance& instance : instances_) {
       if (instance.source != instance.stage && instance.source != caller)
         original(instance.buffer).sent = true;
@@ -87,80 +93,8 @@ class Compiler {
   }
 
  private:
-  /// A stage has the tasks F, or F and B, or F, I and W, with consecutive numbers.
-  void add_tasks() {
-    splits_.resize(plan_.stage_count());
-    for (const std::vector<Action>& actions : plan_.schedule.actions) {
-      for (const Action& action : actions) {
-        if (action.pass == Pass::weight_gradient) splits_[action.stage] = true;
-      }
-    }
-    int last = 0;
-    for (int stage = 0; stage < plan_.stage_count(); ++stage) {
-      last = forward_tasks_.emplace_back(builder_.add_task(stage, Pass::forward));
-      if (!flow_.trains) continue;
-      last = builder_.add_task(stage, splits_[stage] ? Pass::input_gradient : Pass::backward);
-      if (splits_[stage]) last = builder_.add_task(stage, Pass::weight_gradient);
-    }
-    steps_.resize(last + 1);
-    present_.resize(plan_.stage_count());
-  }
-
-  int stage_of(const Operation& operation) const { return plan_.stage_of(operation.origin); }
-  int index_of(const Operation& operation) const {
-    return static_cast<int>(&operation - flow_.operations.data());
-  }
-
-  /// Each task's operations. I has what another stage waits for, and W the rest of the backward pass.
-  std::vector<std::set<int>> assign_operations() {
-    std::vector<std::set<int>> operations(steps_.size());
-    std::vector<bool> awaited(flow_.operations.size());
-    homes_.resize(flow_.operations.size());
-    for (auto index = static_cast<int>(flow_.operations.size()); index-- > 0;) {
-      const Operation& operation = flow_.operations[index];
-      if (operation.floating) continue;
-      const int stage = stage_of(operation);
-      const int phase = !operation.backward ? 0 : awaited[index] || !splits_[stage] ? 1 : 2;
-      homes_[index] = forward_tasks_[stage] + phase;
-      operations[homes_[index]].insert(index);
-      for (const Dataflow::Access& input : operation.inputs) {
-        const Operation* producer = flow_.producer(input.buffer);
-        if (producer == nullptr) continue;
-        if (awaited[index] || stage_of(*producer) != stage) awaited[index_of(*producer)] = true;
-      }
-    }
-    for (int stage = 0; flow_.trains && stage < plan_.stage_count(); ++stage) {
-      if (!plan_.stages[stage].recomputes) continue;
-      const int forward = forward_tasks_[stage];
-      const auto is_own_forward = [&](const Operation& operation) {
-        const bool repeatable = !operation.call.routine || operation.call.routine->repeatable;
-        return repeatable && !operation.floating && homes_[index_of(operation)] == forward;
-      };
-      if (splits_[stage]) add_ancestors(operations[forward + 2], is_own_forward, operations[forward + 1]);
-      add_ancestors(operations[forward + 1], is_own_forward, operations[forward + 1]);
-    }
-    for (std::set<int>& of_task : operations)
-      add_ancestors(of_task, std::mem_fn(&Operation::floating), of_task);
-    return operations;
-  }
-
-  template <class Predicate>
-  void add_ancestors(const std::set<int>& roots, Predicate repeatable, std::set<int>& into) const {
-    std::vector<int> open{roots.begin(), roots.end()};
-    while (!open.empty()) {
-      const Operation& operation = flow_.operations[open.back()];
-      open.pop_back();
-      for (const Dataflow::Access& input : operation.inputs) {
-        const Operation* producer = flow_.producer(input.buffer);
-        if (producer != nullptr && repeatable(*producer) && into.insert(index_of(*producer)).second) {
-          open.push_back(index_of(*producer));
-        }
-      }
-    }
-  }
-
   /// Finds the instance behind each operand: the stage's latest, or else one to be received.
-  void bind(int task, const std::set<int>& operations) {
+  void bind(int task, const std::vector<int>& operations) {
     const int stage = builder_.task(task).stage;
     for (const int index : operations) {
       const auto now = std::ssize(steps_[task]);
@@ -182,11 +116,12 @@ class Compiler {
   std::optional<int> find_instance(BufferIndex buffer, int stage) {
     if (const auto found = present_[stage].find(buffer); found != present_[stage].end()) return found->second;
     if (const Operation* producer = flow_.producer(buffer)) {
-      ensure(stage_of(*producer) != stage, "a value is computed before its stage reads it");
-      return add_instance({buffer, stage, stage_of(*producer), homes_[index_of(*producer)]});
+      const int source = plan_.stage_of(producer->origin);
+      ensure(source != stage, "a value is computed before its stage reads it");
+      return add_instance({buffer, stage, source, duties_.homes[flow_.index_of(*producer)]});
     }
     if (!std::holds_alternative<graph::Input>(flow_.buffers[buffer].source)) return std::nullopt;
-    return add_instance({buffer, stage, caller, forward_tasks_[stage]});
+    return add_instance({buffer, stage, caller, duties_.forward_tasks[stage]});
   }
 
   int add_instance(const Instance& instance) {
@@ -413,9 +348,7 @@ class Compiler {
   const Plan& plan_;
   std::int64_t micro_batch_count_;  ///< In serving, of all requests together.
   ProgramBuilder builder_;
-  std::vector<bool> splits_;              ///< By stage: whether its schedule has W apart from I.
-  std::vector<int> forward_tasks_;        ///< By stage.
-  std::vector<int> homes_;                ///< By operation: the task that runs it first.
+  Duties duties_;
   std::vector<std::vector<Step>> steps_;  ///< By task.
   std::vector<Instance> instances_;
   std::vector<std::unordered_map<BufferIndex, int>> present_;  ///< By stage: each buffer's latest instance.

@@ -3,8 +3,10 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
+#include "kernels/routine.h"
 #include "memory/placement.h"
 #include "pipeline/schedule/simulator.h"
 
@@ -133,6 +135,20 @@ class Lifetimes {
   std::vector<std::size_t> sending_;
 };
 
+/// The times by which transfers are put in order. An order made for a slow stage or link makes all others
+/// wait as if it were slow, while one made for even stages and quick links costs little if they are not.
+Costs ordering_costs(const Program& program, const Plan& plan) {
+  const auto is_unknown = [](const Instruction& instruction) {
+    return instruction.call.routine && instruction.call.routine->operations == 0;
+  };
+  if (std::ranges::any_of(program.tasks | std::views::transform(&Task::instructions) | std::views::join,
+                          is_unknown))
+    return even_costs(plan.schedule.rank_of_stage);
+  Costs costs = costs_of(program, plan);
+  costs.hop = std::min(costs.hop, std::ranges::max(costs.stages, {}, &StageCosts::forward).forward / 2);
+  return costs;
+}
+
 void place_blocks(Itinerary& itinerary, const Plan& plan) {
   for (Part& part : itinerary.parts) part.offsets.resize(part.program->blocks.size());
   std::vector devices(plan.devices.size(), Lifetimes{itinerary.parts});
@@ -191,7 +207,7 @@ Itinerary make_itinerary(const Plan& plan, const Schedule& schedule,
     itinerary.parts.push_back({program, std::ssize(itinerary.parts)});
   if (update) itinerary.parts.push_back({update});
 
-  const Costs costs = costs_of(*programs.front(), plan);
+  const Costs costs = ordering_costs(*programs.front(), plan);
   const Timeline timeline = simulate(schedule, costs);
   Sequencer sequencer{plan, itinerary.parts};
   std::vector<std::size_t> done(plan.devices.size());

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "pipeline/plan/flow/effort.h"
+#include "pipeline/plan/flow/recomputation.h"
 #include "pipeline/schedule/schedule.h"
 #include "troupe/device.h"
 
@@ -17,7 +18,7 @@ using troupe::to_string;  // The overload for actions would hide it.
 struct Plan {
   struct Stage {
     graph::Origin first_node = 0;  ///< It ends where the next starts, so it may be empty.
-    bool recomputes = false;       ///< It keeps only its inputs for the backward pass.
+    Recomputation recomputation = Recomputation::none;
 
     friend bool operator==(const Stage&, const Stage&) = default;
   };

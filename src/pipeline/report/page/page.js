@@ -318,7 +318,7 @@ function showStages() {
   const longest = greatest(data.stages.map((stage) => stage.forward + stage.backward)) || 1;
   const part = (time, pass) => element("i", { style: `width: ${(100 * time) / longest}%; background: ${pass.colour}` });
   fill("stages", table(["Stage", "Device", "Nodes", "From", "To", "Weights", "Time for a micro-batch", ""], data.stages.map((stage, index) => [
-    `${index}${stage.recomputes ? ", recomputes" : ""}`, data.devices[stage.device].name, stage.nodes, stage.first, stage.last,
+    `${index}${stage.recompute === "none" ? "" : `, recomputes ${stage.recompute}`}`, data.devices[stage.device].name, stage.nodes, stage.first, stage.last,
     stage.weights === undefined ? "" : sizeText(stage.weights), timeText(stage.forward + stage.backward),
     element("div", { className: "meter" }, part(stage.forward, passes[0]), part(stage.backward, passes[3]))])));
 }
