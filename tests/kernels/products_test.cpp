@@ -8,6 +8,7 @@
 #include "kernels/check/sampler.h"
 #include "kernels/epilogue.h"
 #include "kernels/host/library.h"
+#include "kernels/host/packing.h"
 #include "kernels/instruction_sets.h"
 #include "memory/host_backend.h"
 
@@ -71,14 +72,17 @@ std::vector<check::Case> convolution_cases() {
   };
 }
 
-std::vector<float> output_of(check::Case given, int thread_count) {
+std::vector<float> output_of(check::Case given, int thread_count, bool is_packed = false) {
   const host::Threads threads{thread_count};
   const Tensor output{given.call.output};
   const memory::Allocation workspace =
       memory::HostBackend::allocate_host(host::workspace_bytes(given.call, threads));
   std::vector<std::byte*> inputs(given.call.inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = given.inputs[i].data();
-  host::HostLibrary{threads}.prepare(given.call)->launch({inputs, output.bytes().data(), workspace.get()});
+  const std::unique_ptr<Kernel> kernel = is_packed
+                                             ? host::prepare_packed(given.call, {.threads = thread_count})
+                                             : host::HostLibrary{threads}.prepare(given.call);
+  kernel->launch({inputs, output.bytes().data(), workspace.get()});
   return {output.values<float>().begin(), output.values<float>().end()};
 }
 
@@ -110,6 +114,62 @@ TEST(Products, GiveARowTheSameBitsAloneAsAmongMany) {
     given.call.inputs[0].shape[0] = given.call.inputs[2].shape[0] = given.call.output.shape[0] = 1;
     EXPECT_EQ(output_of(given, 1), among_many);
   }
+}
+
+/// A product's right operand as one dense matrix, whatever the sampler made of it.
+check::Case packable_case(check::Sampler& sampler, const Shape& sizes, bool by_rows, Spread left) {
+  const std::int64_t rows = sizes[0], depth = sizes[1], columns = sizes[2];
+  check::Case given = product_case(sampler, rows, depth, columns, Spread::dense);
+  given.inputs[0] = sampler.draw(ElementType::float32, {rows, depth}, left);
+  given.call.inputs[0] = given.inputs[0].operand;
+  if (!by_rows) given.call.inputs[1].strides = {1, depth};
+  if (left == Spread::dense) given.call.primitive = MatMul{UnaryFunction::relu};
+  return given;
+}
+
+void expect_packing_changes_nothing(check::Case given, int threads) {
+  SCOPED_TRACE(given.name);
+  const std::vector<float> expected = output_of(given, 1);
+  const host::Packing packing = host::Packing::of(given.call).value();
+  std::byte* matrix = given.inputs[1].data();
+  const std::vector<std::byte> plain(matrix, matrix + packing.size().count());
+  packing.pack(matrix);
+  EXPECT_EQ(output_of(given, threads, true), expected);
+  packing.unpack(matrix);
+  EXPECT_TRUE(std::equal(plain.begin(), plain.end(), matrix));
+}
+
+TEST(Products, GiveTheSameBitsFromWeightsPackedAhead) {
+  check::Sampler sampler{7};
+  std::vector<check::Case> cases;
+  // Rows, depth and columns: partial panels, groups and parts of the depth, and a last block with no whole
+  // panel.
+  for (const Shape& sizes : {Shape{1, 530, 331}, {4, 3, 64}, {7, 257, 259}, {55, 20, 600}}) {
+    for (const bool by_rows : {true, false}) {
+      for (const Spread left : {Spread::dense, Spread::transposed})
+        cases.push_back(packable_case(sampler, sizes, by_rows, left));
+    }
+  }
+  on_every_instruction_set([&] {
+    for (int index = 0; const check::Case& given : cases)
+      expect_packing_changes_nothing(given, index++ % 3 + 1);
+  });
+}
+
+TEST(Products, PackOnlyOneDenseMatrixOfFloats) {
+  const auto packs = [](ElementType element, const Shape& shape, const Strides& strides) {
+    const Operand left = Operand::dense({element, {shape[0], 5, shape[1]}});
+    return host::Packing::of(
+               {MatMul{}, {left, {element, shape, strides}}, {element, {shape[0], 5, shape[2]}}})
+        .has_value();
+  };
+  EXPECT_TRUE(packs(ElementType::float32, {3, 8, 64}, {0, 64, 1}));
+  EXPECT_TRUE(packs(ElementType::float32, {1, 8, 64}, {512, 1, 8}));
+  EXPECT_FALSE(packs(ElementType::float32, {3, 8, 64}, {512, 64, 1}));
+  EXPECT_FALSE(packs(ElementType::float32, {3, 8, 64}, {0, 128, 1}));
+  EXPECT_FALSE(packs(ElementType::float16, {3, 8, 64}, {0, 64, 1}));
+  EXPECT_FALSE(packs(ElementType::float32, {3, 0, 64}, {0, 64, 1}));
+  EXPECT_FALSE(packs(ElementType::float32, {1, 256, 20000}, {0, 20000, 1}));
 }
 
 TEST(Products, GiveAnEpilogueTheSameBitsFusedAsApart) {

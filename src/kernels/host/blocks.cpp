@@ -12,14 +12,13 @@ BlockSize BlockSize::of(std::int64_t depth, std::int64_t columns) {
 
 void pack_panels(const Vectors& vectors, const Matrix& right, BlockSize size, float* panels) {
   const std::int64_t width = vectors.tile_columns;
+  if (right.has_float_rows())
+    return vectors.deal_rows(floats(right.data), right.row_stride, size.depth, size.columns, panels);
   if (right.column_stride == 1) {
     alignas(64) float widened[block_columns_max];
-    const bool is_float = right.has_float_rows();
     for (std::int64_t row = 0; row < size.depth; ++row) {
-      std::byte* source = right.from(row, 0).data;
-      if (!is_float) vectors.widen(right.element, source, 1, size.columns, widened);
-      vectors.deal(is_float ? floats(source) : widened, size.columns, panels + row * width,
-                   size.depth * width);
+      vectors.widen(right.element, right.from(row, 0).data, 1, size.columns, widened);
+      vectors.deal(widened, size.columns, panels + row * width, size.depth * width);
     }
     return;
   }

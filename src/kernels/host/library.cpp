@@ -6,6 +6,7 @@
 #include "kernels/contracts.h"
 #include "kernels/epilogue.h"
 #include "kernels/host/loops.h"
+#include "kernels/host/packing.h"
 #include "kernels/host/tuned.h"
 #include "kernels/portable/plan.h"
 
@@ -41,12 +42,12 @@ class FinishedKernel final : public TunedKernel {
   std::vector<std::unique_ptr<Kernel>> passes_;
 };
 
-std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads) {
+std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads, bool is_packed = false) {
   if (element_count(call.output.shape) == 0) return nullptr;
   if (auto kernel = is_any_of<Convolution>(call) ? tune_plain_convolution(call, threads) : nullptr)
     return kernel;
   if (std::vector<Call> epilogue = epilogue_of(call); !epilogue.empty()) {
-    std::unique_ptr<TunedKernel> core = tune(without_epilogue(call), threads);
+    std::unique_ptr<TunedKernel> core = tune(without_epilogue(call), threads, is_packed);
     return core ? std::make_unique<FinishedKernel>(std::move(core), std::move(epilogue), threads) : nullptr;
   }
   const bool is_copy = is_any_of<Cast>(call) && call.inputs[0].element == call.output.element;
@@ -57,7 +58,7 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads) {
     return tune_fusion(call, threads);
   if (is_any_of<Attention, AttentionGradient>(call)) return tune_attention(call, threads);
   if (is_any_of<Reduce>(call)) return tune_reduce(call, threads);
-  if (is_any_of<MatMul>(call)) return tune_product(call, threads);
+  if (is_any_of<MatMul>(call)) return tune_product(call, threads, is_packed);
   if (is_any_of<Convolution>(call)) return tune_convolution(call, threads);
   if (is_any_of<Pool>(call)) return tune_pool(call, threads);
   if (is_any_of<Dequantize>(call)) return tune_dequantize(call, threads);
@@ -70,6 +71,12 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads) {
 std::unique_ptr<Kernel> HostLibrary::prepare(const Call& call) {
   std::unique_ptr<TunedKernel> kernel = tune(call, threads_);
   if (!kernel) return prepare_loops(call, threads_);
+  kernel->compile();
+  return kernel;
+}
+
+std::unique_ptr<Kernel> prepare_packed(const Call& call, const Device& device) {
+  std::unique_ptr<TunedKernel> kernel = tune(call, Threads{device.threads}, true);
   kernel->compile();
   return kernel;
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "base/shapes.h"
 
@@ -23,28 +24,43 @@ inline constexpr std::int64_t tile_columns_max = 64;
 /// Memory that will soon be needed, for the tiles to prefetch while they compute: evenly spaced runs of
 /// bytes.
 struct Lookahead {
+  static constexpr std::int64_t line_bytes = 64;
+
   const std::byte* run = nullptr;
   std::int64_t run_bytes = 0;
   std::int64_t run_stride = 0;
   std::int64_t runs = 0;
-  std::int64_t done = 0;  ///< Of the present run.
-
-  static constexpr std::int64_t line_bytes = 64;
+  std::int64_t step = line_bytes;  ///< From one line of a run to the next.
+  std::int64_t done = 0;           ///< Of the present run.
 
   static Lookahead of_rows(const float* first, std::int64_t stride, std::int64_t rows, std::int64_t columns) {
     constexpr std::int64_t width = sizeof(float);
     return {reinterpret_cast<const std::byte*>(first), columns * width, stride * width, rows};
   }
 
-  std::int64_t lines() const { return runs * divide_up(run_bytes, line_bytes); }
+  /// Goes through stretches of it side by side, since main memory delivers several faster than one. An odd
+  /// number of them fall in different sets of the cache.
+  static Lookahead of_run(const float* first, std::int64_t count) {
+    constexpr std::int64_t stretches = 5;
+    const std::int64_t lines = count * std::int64_t{sizeof(float)} / line_bytes / stretches;
+    if (lines == 0) return {};
+    return {.run = reinterpret_cast<const std::byte*>(first),
+            .run_bytes = stretches * lines * line_bytes,
+            .run_stride = line_bytes,
+            .runs = lines,
+            .step = lines * line_bytes};
+  }
 
-  void prefetch_line() {
-    if (runs <= 0) return;
-    __builtin_prefetch(run + done, 0, 2);
-    done += line_bytes;
-    if (done < run_bytes) return;
-    done = 0;
-    if (--runs > 0) run += run_stride;
+  std::int64_t lines() const { return runs * divide_up(run_bytes, step); }
+
+  void prefetch_lines(std::int64_t count) {
+    for (; count > 0 && runs > 0; --count) {
+      __builtin_prefetch(run + done, 0, 2);
+      done += step;
+      if (done < run_bytes) continue;
+      done = 0;
+      if (--runs > 0) run += run_stride;
+    }
   }
 };
 
@@ -68,6 +84,10 @@ struct PackedProduct {
   float* output = nullptr;
   std::int64_t output_stride = 0;
   Finish finish;
+
+  /// If the left operand is a copy, and so in the cache: the source of the next one, to prefetch in its
+  /// place.
+  std::optional<Lookahead> next_left;
 };
 
 }  // namespace troupe::kernels::host

@@ -2,11 +2,26 @@
 #include <utility>
 
 #include "kernels/host/blocks.h"
+#include "kernels/host/packing.h"
 #include "kernels/host/tuned.h"
 
 // Every sum is made in the same order, whatever the strides, the other sizes and the threads.
 namespace troupe::kernels::host {
 namespace {
+
+/// A place in a right operand that was packed ahead.
+struct PackedPlace {
+  const Packing* packing = nullptr;  ///< Null if it was not.
+  std::byte* matrix = nullptr;
+  std::int64_t depth = 0;
+  std::int64_t column = 0;
+
+  PackedPlace from(std::int64_t down, std::int64_t across) const {
+    return {packing, matrix, depth + down, column + across};
+  }
+
+  float* data() const { return floats(matrix) + packing->offset_of(depth, column); }
+};
 
 /// output [rows, columns] = addend + left [rows, depth] * right [depth, columns]
 struct Product {
@@ -17,6 +32,7 @@ struct Product {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
+  PackedPlace packed;
 };
 
 constexpr std::int64_t task_rows_max = 1536;
@@ -37,7 +53,8 @@ Product part_of(const Product& whole, std::int64_t row, std::int64_t column, std
           .output = whole.output.from(row, column),
           .rows = std::min(rows, whole.rows - row),
           .columns = std::min(columns, whole.columns - column),
-          .depth = whole.depth};
+          .depth = whole.depth,
+          .packed = whole.packed.from(0, column)};
 }
 
 /// Whether the right operand is read where it lies, by its rows or by its columns.
@@ -62,21 +79,45 @@ PackedProduct rows_of(const Product& block, std::int64_t row, std::int64_t rows)
 }
 
 /// The right operand is one block, and the addend has rows of floats.
-void multiply_block(const Vectors& vectors, const Product& block, Lookahead ahead, float* scratch) {
-  pack_panels(vectors, block.right, {block.depth, block.columns}, scratch);
-  float* band = scratch + block.depth * round_up(block.columns, tile_columns_max);
+void multiply_by_panels(const Vectors& vectors, const Product& block, const float* panels, Lookahead& ahead,
+                        float* band) {
   const bool is_in_place = block.left.has_float_rows();
   const std::int64_t height = is_in_place ? block.rows : even_part(block.rows, band_rows, tile_rows);
   for (std::int64_t row = 0; row < block.rows; row += height) {
     PackedProduct product = rows_of(block, row, std::min(height, block.rows - row));
-    product.panels = scratch;
+    product.panels = panels;
     if (!is_in_place) {
+      const std::int64_t end = row + product.rows;
       product.left = band;
       product.left_stride = band_stride(block.depth);
+      product.next_left =
+          lookahead_of(block.left.from(end, 0), {std::min(height, block.rows - end), block.depth});
       unpack(vectors, block.left.from(row, 0), product.rows, block.depth, band, product.left_stride);
     }
     vectors.multiply(product, ahead);
   }
+}
+
+void multiply_block(const Vectors& vectors, Product block, Lookahead ahead, float* scratch) {
+  if (block.packed.packing != nullptr) {
+    const std::int64_t rest = block.columns % vectors.tile_columns;
+    const std::int64_t whole = block.columns - rest;
+    if (whole > 0)
+      multiply_by_panels(vectors, part_of(block, 0, 0, block.rows, whole), block.packed.data(), ahead,
+                         scratch);
+    if (rest == 0) return;
+    block = part_of(block, 0, whole, block.rows, rest);
+    block.right = {reinterpret_cast<std::byte*>(block.packed.data()), ElementType::float32, rest, 1};
+  }
+  pack_panels(vectors, block.right, {block.depth, block.columns}, scratch);
+  multiply_by_panels(vectors, block, scratch, ahead,
+                     scratch + block.depth * round_up(block.columns, tile_columns_max));
+}
+
+Lookahead first_block_of(const Product& product, std::int64_t block_depth) {
+  const BlockSize size{std::min(block_depth, product.depth), product.columns};
+  if (product.packed.packing == nullptr) return lookahead_of(product.right, size);
+  return Lookahead::of_run(product.packed.data(), size.floats());
 }
 
 /// Does most of the columns, and returns how many.
@@ -101,37 +142,34 @@ void multiply_through(const Vectors& vectors, Product product, const Product& ne
            product.output.row_stride);
     product.addend = product.output;
   }
-  if (is_thin(product)) {
+  if (product.packed.packing == nullptr && is_thin(product)) {
     const std::int64_t done = multiply_thin(vectors, product, block_depth, scratch);
     if (done == product.columns) return;
     product = part_of(product, 0, done, product.rows, product.columns);
   }
-  const auto first_block = [&](const Product& rest) {
-    return lookahead_of(rest.right, {std::min(block_depth, rest.depth), rest.columns});
-  };
   while (product.depth > block_depth) {
     Product block = product;
     block.depth = block_depth;
     product.left = product.left.from(0, block_depth);
     product.right = product.right.from(block_depth, 0);
+    product.packed = product.packed.from(block_depth, 0);
     product.addend = product.output;
     product.depth -= block_depth;
-    multiply_block(vectors, block, first_block(product), scratch);
+    multiply_block(vectors, block, first_block_of(product, block_depth), scratch);
   }
-  multiply_block(vectors, product, first_block(next), scratch);
+  multiply_block(vectors, product, first_block_of(next, block_depth), scratch);
 }
 
 /// A task is some rows of one product, by the columns of one block.
 class ProductKernel final : public TunedKernel {
  public:
-  ProductKernel(const Call& call, Threads threads)
+  ProductKernel(const Call& call, Threads threads, bool is_packed)
       : TunedKernel(threads),
         element_(call.output.element),
         columns_(call.output.shape.back()),
         depth_(call.inputs[0].shape.back()),
         block_(BlockSize::of(depth_, columns_)) {
     find_matrices(call);
-    // With few rows, the time goes to reading the right operand, which is fastest in long runs.
     // With few rows, the time goes to reading the right operand, which is fastest in long runs.
     if (is_unpacked()) {
       block_.columns = even_part(columns_, block_columns_max, tile_columns_max);
@@ -141,15 +179,17 @@ class ProductKernel final : public TunedKernel {
     task_rows_ =
         even_part(rows_, element_ == ElementType::float32 ? task_rows_max : task_rows_max / 4, tile_rows);
     share_evenly();
+    scratch_floats_ = packed_floats() + sum_floats();
+    if (is_packed) use_packing(call);
   }
 
-  Bytes workspace() const override { return Bytes{sizeof(float) * scratch_floats() * threads_.count()}; }
+  Bytes workspace() const override { return Bytes{sizeof(float) * scratch_floats_ * threads_.count()}; }
 
   void launch(const Arguments& arguments) const override {
     const std::int64_t cost =
         std::max<std::int64_t>(task_rows_ / 8, 1) * std::min(block_.columns, columns_) * depth_;
     threads_.share(tasks(), cost, [&](Share share) {
-      float* scratch = floats(arguments.workspace) + share.member * scratch_floats();
+      float* scratch = floats(arguments.workspace) + share.member * scratch_floats_;
       Product next = task(arguments, share.first);
       for (std::int64_t index = share.first; index < share.end; ++index) {
         const Product current =
@@ -196,6 +236,13 @@ class ProductKernel final : public TunedKernel {
     }
   }
 
+  /// A block lies within a group of columns. Only its last, partial panel needs scratch memory.
+  void use_packing(const Call& call) {
+    packing_ = Packing::of(call);
+    block_.columns = rows_ <= thin_rows_max ? tile_columns_max : Packing::group_columns;
+    while (block_.columns > tile_columns_max && tasks() % threads_.count() != 0) block_.columns /= 2;
+  }
+
   std::int64_t tasks() const {
     return products_ * divide_up(rows_, task_rows_) * divide_up(columns_, block_.columns);
   }
@@ -213,8 +260,8 @@ class ProductKernel final : public TunedKernel {
   }
 
   /// Sums that will be rounded to 16 bits wait in floats until they are complete.
-  std::int64_t scratch_floats() const {
-    return packed_floats() + (element_ == ElementType::float32 ? 0 : task_rows_ * block_.columns);
+  std::int64_t sum_floats() const {
+    return element_ == ElementType::float32 ? 0 : task_rows_ * block_.columns;
   }
 
   Product task(const Arguments& arguments, std::int64_t index) const {
@@ -232,7 +279,8 @@ class ProductKernel final : public TunedKernel {
                         .output = matrix(3, arguments.output),
                         .rows = rows_,
                         .columns = columns_,
-                        .depth = depth_};
+                        .depth = depth_,
+                        .packed = {packing_ ? &*packing_ : nullptr, arguments.inputs[1]}};
     return part_of(whole, row, column, task_rows_, block_.columns);
   }
 
@@ -256,13 +304,15 @@ class ProductKernel final : public TunedKernel {
   Matrix matrices_[4];  ///< Left, right, addend and output, but for their addresses.
   portable::Walk<4> batches_;
   std::int64_t task_rows_ = 0;
+  std::int64_t scratch_floats_ = 0;  ///< For each thread.
+  std::optional<Packing> packing_;
 };
 
 }  // namespace
 
-std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads) {
+std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads, bool is_packed) {
   if (!is_single(call.output.element) || call.inputs[0].shape.back() == 0) return nullptr;
-  return std::make_unique<ProductKernel>(call, threads);
+  return std::make_unique<ProductKernel>(call, threads, is_packed);
 }
 
 }  // namespace troupe::kernels::host

@@ -44,8 +44,10 @@ std::unique_ptr<TunedKernel> tune_rows(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_reduce(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_dequantize(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_pool(const Call& call, Threads threads);
-std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads);
+
+/// `is_packed` says that the right operand was packed ahead.
+std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads, bool is_packed);
 
 /// The commonest forward convolutions. Unlike the others, these fuse the epilogue.
 std::unique_ptr<TunedKernel> tune_plain_convolution(const Call& call, Threads threads);

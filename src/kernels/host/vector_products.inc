@@ -5,11 +5,8 @@ inline constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 
 inline constexpr Count tile_columns = tile_vectors * lanes;
 static_assert(tile_columns_max % tile_columns == 0);
 
-/// A tile prefetches once in this much depth, which is a cache line of each of its left operand's rows.
-inline constexpr Count tile_stride = 16;
-
-/// How far before their use the panels' floats are fetched from the second cache.
-inline constexpr Count panel_lead = 192;
+/// A tile prefetches once in this much depth. The processor finds the panels by itself.
+inline constexpr Count tile_stride = 32;
 
 void deal(const float* from, Count count, float* to, Count panel_stride) {
   for (; count >= tile_columns; count -= tile_columns, from += tile_columns, to += panel_stride) {
@@ -20,6 +17,28 @@ void deal(const float* from, Count count, float* to, Count panel_stride) {
 #pragma GCC unroll 4
   for (int v = 0; v < tile_vectors; ++v) put(all(0), to + v * lanes);
   for (Count i = 0; i < count; ++i) to[i] = from[i];
+}
+
+/// A few rows at a time, since the panels' places for one row share a set in the cache.
+void deal_rows(const float* from, Count stride, Count rows, Count columns, float* to) {
+  constexpr Count group = 8;
+  const Count whole = columns - columns % tile_columns;
+  for (Count first = 0; first < rows; first += group) {
+    const Count end = std::min(first + group, rows);
+    const Count lead = end + group <= rows ? group * stride : 0;
+    for (Count column = 0; column < whole; column += tile_columns) {
+      for (Count row = first; row < end; ++row) {
+        const float* source = from + row * stride + column;
+#pragma GCC unroll 4
+        for (int v = 0; v < tile_vectors; ++v) {
+          if (v * lanes % 16 == 0) __builtin_prefetch(source + lead + v * lanes);
+          put(get(source + v * lanes), to + column * rows + row * tile_columns + v * lanes);
+        }
+      }
+    }
+  }
+  for (Count row = 0; whole < columns && row < rows; ++row)
+    deal(from + row * stride + whole, columns - whole, to + whole * rows + row * tile_columns, 0);
 }
 
 HWY_INLINE Vector rectified(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, all(0)), x); }
@@ -94,7 +113,8 @@ HWY_INLINE void prefetch_tile(const float* tile, Count stride) {
     __builtin_prefetch(tile + i % Rows * stride + Width * lanes - 1 - i / Rows * 16);
 }
 
-/// The next strip's rows, and what the caller will need next. A pace is in lines for each `tile_stride`.
+/// The next rows of the left operand, and what the caller will need next. A pace is in lines for each
+/// `tile_stride`.
 struct Prefetches {
   Lookahead left;
   Count left_pace;
@@ -115,18 +135,14 @@ HWY_NOINLINE void multiply_strip(const PackedProduct& strip, Count first, Count 
     Vector sums[Rows * Width];
     TROUPE_EACH_SUM sums[i] = hn::Zero(tag);
     const float* left = strip.left;
-    Count done = 0;
-    for (; done + tile_stride <= depth; done += tile_stride) {
-      for (Count line = 0; line < prefetches.left_pace; ++line) prefetches.left.prefetch_line();
-      for (Count line = 0; line < prefetches.ahead_pace; ++line) prefetches.ahead.prefetch_line();
-#pragma GCC unroll 4  // Any further, and GCC spills a sum.
-      for (int k = 0; k < tile_stride; ++k, right += tile_columns) {
-        __builtin_prefetch(right + panel_lead);
+    for (Count rest = depth; rest > 0; rest -= tile_stride) {
+      prefetches.left.prefetch_lines(prefetches.left_pace);
+      prefetches.ahead.prefetch_lines(prefetches.ahead_pace);
+      // With a count that it knows, GCC interleaves the steps, and spills a sum.
+#pragma GCC unroll 4
+      for (const float* stop = left + std::min(rest, tile_stride); left != stop; right += tile_columns)
         add_outer_product<Rows, Width>(left++, stride, right, sums);
-      }
     }
-    for (; done < depth; ++done, right += tile_columns)
-      add_outer_product<Rows, Width>(left++, stride, right, sums);
     store_tile<Rows, Width>(strip, column, sums);
   }
 }
@@ -150,17 +166,22 @@ HWY_INLINE void spread_over_cache(PackedProduct& strip, Count rows, float* copy)
 void multiply(const PackedProduct& product, Lookahead& ahead) {
   const Count rest = product.columns % tile_columns;
   const Count wide = product.columns - (rest <= tile_columns / 2 ? rest : 0);
-  const Count tiles = divide_up(product.columns, tile_columns);
-  const Count chances = divide_up(product.rows, tile_rows) * tiles * divide_up(product.depth, tile_stride);
-  Prefetches prefetches{
-      {}, divide_up(tile_rows, tiles), ahead, std::min(divide_up(ahead.lines(), chances), tile_columns)};
+  const Count strip_chances =
+      divide_up(product.columns, tile_columns) * divide_up(product.depth, tile_stride);
+  const Count chances = divide_up(product.rows, tile_rows) * strip_chances;
+  Prefetches prefetches{product.next_left.value_or(Lookahead{}), 0, ahead,
+                        std::min(divide_up(ahead.lines(), chances), 2 * tile_columns)};
+  prefetches.left_pace = divide_up(prefetches.left.lines(), chances);
   alignas(64) float copy[tile_rows * block_depth_max];
   for (Count row = 0, rows = 0; row < product.rows; row += rows) {
     PackedProduct strip = strip_of(product, row);
     // Fewer than four rows cannot keep the processor busy, so the last two strips are even.
     rows = strip.rows <= tile_rows ? strip.rows : std::min(strip.rows / 2, tile_rows);
-    prefetches.left = Lookahead::of_rows(strip.left + rows * strip.left_stride, strip.left_stride,
-                                         std::min(strip.rows - rows, tile_rows), strip.depth);
+    if (!product.next_left) {
+      prefetches.left = Lookahead::of_rows(strip.left + rows * strip.left_stride, strip.left_stride,
+                                           std::min(strip.rows - rows, tile_rows), strip.depth);
+      prefetches.left_pace = divide_up(prefetches.left.lines(), strip_chances);
+    }
     spread_over_cache(strip, rows, copy);
     if (wide > 0) strip_multipliers<tile_vectors>[rows - 1](strip, 0, wide, prefetches);
     if (wide < product.columns)

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 // Highway compiles this file once for each instruction set. Those of no fixed width cannot hold a tile in an
 // array, and the older ones of x86 are not worth their compile time.
@@ -204,6 +205,7 @@ const Vectors* table() {
                                    update,
                                    tile_columns,
                                    deal,
+                                   deal_rows,
                                    multiply,
                                    multiply_by_rows,
                                    multiply_by_columns,

@@ -83,6 +83,9 @@ struct Vectors {
 
   /// Deals one row out to panels that lie `panel_stride` apart, and fills the last one up with zeros.
   void (*deal)(const float* from, Count count, float* to, Count panel_stride);
+
+  /// Deals the rows of a block out to panels that follow each other.
+  void (*deal_rows)(const float* from, Count stride, Count rows, Count columns, float* to);
   void (*multiply)(const PackedProduct& product, Lookahead& ahead);
 
   // The same sums for a thin product with no Finish, from a right operand that is not packed. Its columns are
