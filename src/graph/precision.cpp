@@ -49,10 +49,24 @@ bool tolerates_rounding(const Node& node) {
          node.as<kernels::Gather>();
 }
 
+/// Marks what is on its way, through nothing but products and moves, to become integers. That is how
+/// MatMulInteger gets its exact sums, which 16 bits would round or overflow.
+std::vector<bool> find_exact_nodes(const Graph& graph) {
+  std::vector<bool> is_exact(graph.nodes.size());
+  for (std::size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    const bool truncates = node.as<kernels::Cast>() && is_signed_integer(node.type.element);
+    const bool passes_on = node.is_view() || node.as<kernels::Concat>() || node.as<kernels::MatMul>();
+    if (!truncates && !(passes_on && is_exact[index])) continue;
+    for (const NodeIndex input : node.inputs) is_exact[input] = true;
+  }
+  return is_exact;
+}
+
 class Autocaster {
  public:
   Autocaster(Graph graph, ElementType narrow, const std::vector<bool>& trained)
-      : old_(std::move(graph)), narrow_(narrow), trained_(trained) {}
+      : old_(std::move(graph)), narrow_(narrow), trained_(trained), is_exact_(find_exact_nodes(old_)) {}
 
   Graph run() && {
     for (const Node& node : old_.nodes) {
@@ -105,6 +119,8 @@ class Autocaster {
   }
 
   Value retype_primitive(const Node& node, std::vector<Value> inputs) {
+    if (is_always_narrow(node) && is_exact_[renewed_.size()])
+      return compute_in(full_type, node, std::move(inputs));
     if (node.as<kernels::MatMul>() && inputs.size() > 2 && is_wide_sum(inputs[2])) {
       const Value product = compute_in(narrow_, node, {inputs[0], inputs[1]});
       return cast(product, full_type) + inputs[2];
@@ -172,6 +188,7 @@ class Autocaster {
   Graph old_;
   ElementType narrow_;
   const std::vector<bool>& trained_;
+  std::vector<bool> is_exact_;
   Builder builder_;
   std::vector<Value> renewed_;
 };

@@ -239,6 +239,47 @@ TEST_F(Published, DynamicQuantisationHasAScaleForEachMicroBatch) {
   EXPECT_EQ(floats_in("out.npz", "y"), apart);
 }
 
+TEST_F(Published, IntegerProductsAreExactInEveryPrecision) {
+  OnnxFile file;
+  const Tensor codes = random_bytes({2, 300}, 1);
+  const Tensor weights = random_bytes({300, 9}, 2);
+  file.output("y", file.node("MatMulInteger",
+                             {file.input("x", uint8, {"batch", 300}), file.initializer("w", weights)}));
+  file.save("model.onnx");
+  io::save("in.npz", {{"x", codes}});
+  std::vector<std::int32_t> sums(18);
+  for (std::size_t place = 0; place < sums.size(); ++place) {
+    for (std::size_t i = 0; i < 300; ++i)
+      sums[place] += codes.values<std::uint8_t>()[place / 9 * 300 + i] *
+                     weights.values<std::uint8_t>()[i * 9 + place % 9];
+  }
+  for (const std::string precision : {"fp16", "bf16"}) {
+    ASSERT_EQ(troupe("run model.onnx --devices cpu --input in.npz --output out.npz --precision " + precision)
+                  .status,
+              0);
+    const Tensor y = tensor_in("out.npz", "y");
+    EXPECT_TRUE(std::ranges::equal(y.values<std::int32_t>(), sums)) << precision;
+  }
+}
+
+TEST_F(Published, StandardAttentionHoldsNoScoresWithGroupedHeadsAndAMask) {
+  for (const int is_causal : {0, 1}) {
+    OnnxFile file;
+    file.opset = 23;
+    const std::string keys = file.input("keys", float32, {1, 2, 4096, 8});
+    file.output("y", file.node("Attention",
+                               {file.input("queries", float32, {1, 4, 4096, 8}), keys, keys,
+                                file.input("mask", boolean, {1, 4096})},
+                               {{"is_causal", is_causal}}));
+    file.save("model.onnx");
+    // The scores would take 256 MiB.
+    const auto result = troupe(
+        "plan model.onnx --devices cpu@16MiB --shape keys=1x2x4096x8 --shape queries=1x4x4096x8 --shape "
+        "mask=1x4096");
+    EXPECT_EQ(result.status, 0) << result.errors;
+  }
+}
+
 TEST_F(Published, WhatAnOperatorAsksBeyondItsFormulaIsRefusedByName) {
   const std::string plan = "plan model.onnx --shape x=2x1x4 --shape last=2 --set total=1";
   OnnxFile file = cached_attention();

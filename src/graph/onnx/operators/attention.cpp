@@ -1,5 +1,7 @@
 // Attention and rotary position embeddings.
 
+#include "graph/attention.h"
+
 #include <cmath>
 
 #include "graph/onnx/operators.h"
@@ -35,7 +37,8 @@ std::optional<Value> visible_keys(const Call& call, Value scores) {
   return visible;
 }
 
-std::optional<Value> attention_bias(const Call& call, Value scores) {
+/// The node's own mask, as numbers for all the keys.
+std::optional<Value> given_bias(const Call& call, Value scores) {
   const Value never = scalar_like(scores, -INFINITY);
   const Value zero = scalar_like(scores, 0);
   std::optional<Value> bias = call.optional(3);
@@ -47,8 +50,22 @@ std::optional<Value> attention_bias(const Call& call, Value scores) {
           pad(*bias, never, joined(sizes(*bias, 0, bias->rank() - 1), {scores.size(3)}), Shape(bias->rank()));
     }
   }
+  return bias;
+}
+
+std::optional<Value> attention_bias(const Call& call, Value scores) {
+  const std::optional<Value> bias = given_bias(call, scores);
   const std::optional<Value> visible = visible_keys(call, scores);
-  return visible ? select(*visible, bias.value_or(zero), never) : bias;
+  return visible ? select(*visible, bias.value_or(scalar_like(scores, 0)), scalar_like(scores, -INFINITY))
+                 : bias;
+}
+
+/// A causal mask need not be built, unless lengths or a window come with it.
+AttentionOptions fused_options(const Call& call, Value scores, double scale) {
+  const bool has_window =
+      call.integer("left_window_size", -1) >= 0 || call.integer("right_window_size", -1) >= 0;
+  if (!call.flag("is_causal") || call.optional(6) || has_window) return {scale, attention_bias(call, scores)};
+  return {scale, given_bias(call, scores), call.optional(4) ? call[4].size(2) : 0};
 }
 
 Value attention_weights(const Call& call, Value scores, std::optional<Value> bias) {
@@ -75,6 +92,11 @@ Results attention(const Call& call) {
   const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(queries.size(3))));
   const Value scores = grouped_product(queries * scale, swap_axes(keys, 2, 3));
   const double cap = call.real("softcap", 0);
+  const bool wants_double = call.element("softmax_precision", ElementType::float32) == ElementType::float64;
+  if (cap == 0 && call.output_count < 4 && !wants_double)
+    return {
+        with_rank_of(call[0], graph::attention(queries, keys, values, fused_options(call, scores, scale))),
+        keys, values};
   const Value capped = cap == 0 ? scores : tanh(scores / cap) * cap;
   const std::optional<Value> bias = attention_bias(call, scores);
   const Value weights = attention_weights(call, capped, bias);
