@@ -24,8 +24,8 @@ from torch.nn import functional
 HEAD_SIZE = 64
 LEARNING_RATE = 1e-4
 
-# troupe captures its graphs in the first ten steps, and torch.compile compiles in step 0.
-WARM_UP_STEPS = 11
+# troupe captures its graphs in the first two steps, and torch.compile compiles in the first.
+WARM_UP_STEPS = 3
 
 
 class Block(nn.Module):

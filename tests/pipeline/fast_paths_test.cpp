@@ -81,7 +81,7 @@ TEST(FastPathsOnTheDouble, ASteadyStepNeverWaitsOrAllocates) {
       return std::array{gpus.count(Call::synchronize), gpus.count(Call::allocate), gpus.count(Call::pin),
                         gpus.count(Call::instantiate)};
     };
-    EXPECT_EQ(counts_after(16), counts_after(11)) << devices;
+    EXPECT_EQ(counts_after(16), counts_after(2)) << devices;
   }
 }
 

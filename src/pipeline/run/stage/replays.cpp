@@ -1,6 +1,9 @@
 #include "pipeline/run/stage/replays.h"
 
+#include <utility>
+
 #include "base/log.h"
+#include "kernels/contracts.h"
 #include "kernels/routine.h"
 #include "memory/cuda/replay.h"
 #include "troupe/error.h"
@@ -11,11 +14,26 @@ namespace {
 /// The driver keeps each launch's arguments on the GPU, outside the plan.
 constexpr std::size_t captured_launches_max = 16'384;
 
+/// The runs of instructions that need no Fault, and in which a graph has launches to save.
+std::vector<Stretch> replayable_stretches(const Task& task) {
+  using namespace kernels;
+  std::vector<Stretch> stretches{{}};
+  for (std::size_t next = 1; const Instruction& instruction : task.instructions) {
+    if (is_any_of<Gather, Scatter, LogLikelihood, LogLikelihoodGradient>(instruction.call))
+      stretches.push_back({.first = next});
+    stretches.back().end = next++;
+  }
+  std::erase_if(stretches, [&](Stretch stretch) {
+    const std::size_t count = stretch.end - stretch.first;
+    return count == 0 || (count == 1 && !task.instructions[stretch.first].call.routine);
+  });
+  return stretches;
+}
+
 }  // namespace
 
-Replays::Occurrence::Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena,
-                                const kernels::Fault* fault)
-    : task(&own), addresses{fault} {
+Replays::Occurrence::Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena)
+    : task(&own) {
   for (const Instruction& instruction : own.instructions) {
     for (const Location& input : instruction.inputs)
       addresses.push_back(executor.address(input, part, arena));
@@ -28,31 +46,45 @@ bool Replays::suits(const Task& task) {
   const auto objects = [](const Instruction& one) {
     return one.call.routine && !one.call.routine->capturable;
   };
-  if (std::ranges::any_of(task.instructions, objects)) return false;
-  return task.instructions.size() > 1 || (!task.instructions.empty() && task.instructions[0].call.routine);
+  return std::ranges::none_of(task.instructions, objects) && !replayable_stretches(task).empty();
 }
 
 bool Replays::will_capture(const Occurrence& occurrence) const {
   const auto found = graphs_.find(occurrence);
-  return found != graphs_.end() && !found->second && !has_failed_;
+  return found != graphs_.end() && found->second.empty() && !has_failed_;
+}
+
+std::vector<Replays::Graph> Replays::capture(const Task& task, memory::Stream& stream,
+                                             const std::function<void(Stretch)>& enqueue) {
+  std::vector<Graph> graphs;
+  for (const Stretch stretch : replayable_stretches(task))
+    graphs.push_back({stretch, memory::cuda::capture(stream, [&] { enqueue(stretch); })});
+  return graphs;
 }
 
 void Replays::launch(const Occurrence& occurrence, memory::Stream& stream,
-                     const std::function<void()>& enqueue) {
+                     const std::function<void(Stretch)>& enqueue) {
   if (will_capture(occurrence)) {
     try {
-      graphs_[occurrence] = memory::cuda::capture(stream, enqueue);
+      graphs_[occurrence] = capture(*occurrence.task, stream, enqueue);
     } catch (const Error& error) {
       // A fault that is not the capture's own returns at the plain launch.
       has_failed_ = true;
       log::warning("stage {} goes on without new CUDA graphs: {}", occurrence.task->stage, error.what());
     }
   }
-  const auto found = graphs_.find(occurrence);
-  if (found != graphs_.end() && found->second) return found->second();
-  const std::size_t count = launch_count_ + occurrence.task->instructions.size();
-  if (count <= captured_launches_max && graphs_.try_emplace(occurrence).second) launch_count_ = count;
-  enqueue();
+  const std::size_t count = occurrence.task->instructions.size();
+  std::size_t next = 0;
+  if (const auto found = graphs_.find(occurrence); found != graphs_.end()) {
+    for (const auto& [stretch, replay] : found->second) {
+      enqueue({std::exchange(next, stretch.end), stretch.first});
+      replay();
+    }
+  } else if (launch_count_ + count <= captured_launches_max) {
+    graphs_.try_emplace(occurrence);
+    launch_count_ += count;
+  }
+  enqueue({next, count});
 }
 
 }  // namespace troupe::pipeline

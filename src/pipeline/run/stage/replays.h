@@ -8,13 +8,13 @@
 namespace troupe::pipeline {
 
 /// A stage's tasks as CUDA graphs, which launch hundreds of kernels at the cost of one. A graph fixes every
-/// address, so a task has one for each place where the plan puts its memory.
+/// address, so a task has one for each place where the plan puts its memory. Calls that can report a
+/// bad index are launched plainly between graphs, since their Fault is another for each flight.
 class Replays {
  public:
-  /// A task, and every address that its launches are given.
+  /// A task, and every address that its graphs fix.
   struct Occurrence {
-    Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena,
-               const kernels::Fault* fault);
+    Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena);
 
     const Task* task;
     std::vector<const void*> addresses;
@@ -30,11 +30,20 @@ class Replays {
 
   /// Calls `enqueue` the first time, since much never comes again. Then captures it, and from then on
   /// replays.
-  void launch(const Occurrence& occurrence, memory::Stream& stream, const std::function<void()>& enqueue);
+  void launch(const Occurrence& occurrence, memory::Stream& stream,
+              const std::function<void(Stretch)>& enqueue);
 
  private:
-  std::map<Occurrence, memory::Stream::Task> graphs_;  ///< Empty for what has come once.
-  std::size_t launch_count_ = 0;                       ///< In all of those.
+  struct Graph {
+    Stretch stretch;
+    memory::Stream::Task replay;
+  };
+
+  static std::vector<Graph> capture(const Task& task, memory::Stream& stream,
+                                    const std::function<void(Stretch)>& enqueue);
+
+  std::map<Occurrence, std::vector<Graph>> graphs_;  ///< Empty for what has come once.
+  std::size_t launch_count_ = 0;                     ///< In all of those.
   bool has_failed_ = false;
 };
 

@@ -67,16 +67,15 @@ void StageActor::launch(const Order& order, Stretch stretch) {
 Work::LaunchInParts StageActor::replaying(const Order& order) {
   const Executor& executor = executor_of(order);
   std::byte* arena = share().arena.data();
-  Replays::Occurrence own{order.task(), executor, *order.part, arena, fault_of(order)};
+  Replays::Occurrence own{order.task(), executor, *order.part, arena};
   return {[this, &executor, arena, &order, occurrence = std::move(own)](memory::Stream& stream) {
     // These transfers come earlier in the global order, so they end without this task.
     const Lane& transfers = device_.workbench().second;
     if (transfers.finished_count() < transfers.begun_count() && replays_->will_capture(occurrence))
       return false;
     executor.copy_literals(stream, order.index, *order.part, arena);
-    const auto enqueue = [&] {
-      executor.launch(order.index, *order.part, arena, fault_of(order),
-                      {0, order.task().instructions.size()});
+    const auto enqueue = [&](Stretch stretch) {
+      executor.launch(order.index, *order.part, arena, fault_of(order), stretch);
     };
     attempt(order, [&] { replays_->launch(occurrence, stream, enqueue); });
     return true;
