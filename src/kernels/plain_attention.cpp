@@ -1,172 +1,188 @@
 #include "kernels/plain_attention.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 #include <vector>
 
 #include "base/elements.h"
 #include "kernels/attention.h"
+#include "kernels/sequence.h"
 
 namespace troupe::kernels {
 namespace {
 
-/// A tensor in the memory of a launch.
-struct Piece {
-  enum class Area : std::uint8_t { input, output, workspace };
-
-  Operand operand;
-  Area area = Area::workspace;
-  std::size_t number = 0;  ///< Which input, or else how many bytes in.
-
-  static Piece dense(const TensorType& type, Area area, std::size_t offset) {
-    return {{type.element, type.shape, dense_strides(type.shape), /*is_aligned=*/true}, area, offset};
-  }
-
-  Piece reshaped(const Shape& shape) const { return dense({operand.element, shape}, area, number); }
-
-  Piece swapped(std::size_t first, std::size_t second) const {
-    Piece view = *this;
-    std::swap(view.operand.shape[first], view.operand.shape[second]);
-    std::swap(view.operand.strides[first], view.operand.strides[second]);
-    return view;
-  }
-
-  std::byte* in(const Arguments& arguments) const {
-    if (area == Area::input) return arguments.inputs[number];
-    return (area == Area::output ? arguments.output : arguments.workspace) + number;
-  }
-};
-
-struct PlainStep {
-  Call call;
-  std::vector<Piece> inputs;
-  Piece output;
-};
-
 /// Operands become stacks of matrices [batch, key heads, rows, size], in which the queries of a group of
-/// heads follow each other. They are widened, so that only the results are rounded.
+/// heads follow each other. They are widened, so that only the results are rounded. A turn takes some whole
+/// rows of the batch, or else some queries of one.
 class PlainAttention {
  public:
-  explicit PlainAttention(const Call& call)
+  PlainAttention(const Call& call, Bytes scores_max)
       : call_(call),
         attention_(*attention_of(call)),
         sizes_(call),
+        is_forward_(std::holds_alternative<Attention>(call.primitive)),
         wide_(sizes_.element == ElementType::float64 ? ElementType::float64 : ElementType::float32) {
-    const Piece queries = matrices(0);
-    const Piece keys = matrices(1);
-    const Piece values = matrices(2);
-    const Piece weights = multiply(queries, keys.swapped(2, 3));
-    const bool is_forward = std::holds_alternative<Attention>(call.primitive);
-    if (is_forward && attention_.keeps_statistics) {
-      add(AttentionWeights{attention_, /*gives_statistics=*/true}, with_mask(weights),
-          Piece::dense(sizes_.statistics(), Piece::Area::output, sizes_.statistics_offset()));
-    }
-    add(AttentionWeights{attention_}, with_mask(weights), with_mask(weights).front());
-    if (is_forward) {
-      deliver(multiply(weights, values), sizes_.result(), 0);
-    } else {
-      differentiate(queries, keys, values, weights);
-    }
+    const auto fitting =
+        static_cast<std::int64_t>(scores_max.count() / (byte_width(wide_) * sizes_.heads * sizes_.keys));
+    queries_per_turn_ = std::clamp<std::int64_t>(fitting, 1, sizes_.queries);
+    rows_per_turn_ = std::clamp<std::int64_t>(fitting / sizes_.queries, 1, sizes_.batch);
   }
 
-  std::vector<PlainStep> steps;
-  Bytes room;  ///< The steps' own workspace follows it.
+  /// No later one needs more room.
+  void add_first_turn() { add_turn(0, 0); }
+
+  void add_all_turns() {
+    for (std::int64_t row = 0; row < sizes_.batch; row += rows_per_turn_) {
+      for (std::int64_t query = 0; query < sizes_.queries; query += queries_per_turn_) add_turn(row, query);
+    }
+    if (keeps_statistics())
+      add(Cast{}, {statistics().swapped(1, 2)}, output(sizes_.statistics(), sizes_.statistics_offset()));
+  }
+
+  std::vector<Part> parts;
+  Bytes room;  ///< The parts' own workspace follows it.
 
  private:
-  void differentiate(const Piece& queries, const Piece& keys, const Piece& values, const Piece& weights) {
-    const Piece result_gradient = matrices(4);
+  void add_turn(std::int64_t row, std::int64_t query) {
+    row_ = row;
+    query_ = query;
+    taken_ = keeps_statistics() ? memory::aligned(sizes_.statistics().bytes()) : Bytes{};
+    // What outlasts a turn is reserved first, and so stays in its place.
+    const Piece keys = matrices(own_rows(Piece::of_input(call_, 1)), /*is_needed=*/query == 0);
+    const Piece values = matrices(own_rows(Piece::of_input(call_, 2)), /*is_needed=*/query == 0);
+    if (is_forward_) {
+      const Piece weights = weigh(query_matrices(0), keys);
+      deliver(multiply(weights, values), own_queries(output(sizes_.result(), 0)));
+    } else {
+      differentiate(keys, values);
+    }
+  }
+
+  Piece weigh(const Piece& queries, const Piece& keys) {
+    const Piece stack = multiply(queries, keys.swapped(2, 3));
+    const Shape& shape = stack.operand.shape;
+    const std::int64_t count = shape[2] / sizes_.group();
+    std::vector inputs{stack.reshaped({shape[0], sizes_.heads, count, sizes_.keys})};
+    if (mask_of(call_) != nullptr)
+      inputs.push_back(own_queries(Piece::of_input(call_, call_.inputs.size() - 1)).swapped(1, 2));
+    Attention shifted = attention_;
+    if (shifted.diagonal) *shifted.diagonal += query_;
+    if (keeps_statistics()) {
+      const Piece own = add(AttentionWeights{shifted, /*gives_statistics=*/true}, inputs,
+                            reserve({ElementType::float32, {shape[0], sizes_.heads, count}}));
+      add(Cast{}, {own.swapped(1, 2)}, own_queries(statistics()));
+    }
+    add(AttentionWeights{shifted}, inputs, inputs.front());
+    return stack;
+  }
+
+  void differentiate(const Piece& keys, const Piece& values) {
+    const Piece keys_gradient = reserve(keys.type());
+    const Piece values_gradient = reserve(values.type());
+    const Piece queries = query_matrices(0);
+    const Piece weights = weigh(queries, keys);
+    const Piece result_gradient = query_matrices(4);
     const Piece scores = multiply(result_gradient, values.swapped(2, 3));
     add(SoftmaxGradient{.factor = attention_.scale}, {weights, scores}, scores);
-    const std::array gradients{multiply(scores, keys), multiply(scores.swapped(2, 3), queries),
-                               multiply(weights.swapped(2, 3), result_gradient)};
-    for (std::size_t input = 0; input < gradients.size(); ++input)
-      deliver(gradients[input], sizes_.operand(input), sizes_.gradient_offset(input));
+
+    const auto gradient_of = [&](std::size_t input) {
+      return output(sizes_.operand(input), sizes_.gradient_offset(input));
+    };
+    const auto sum_up = [&](const Piece& left, const Piece& right, const Piece& total, std::size_t input) {
+      add(MatMul{}, query_ == 0 ? std::vector{left, right} : std::vector{left, right, total}, total);
+      if (query_ + queries_per_turn_ >= sizes_.queries) deliver(total, own_rows(gradient_of(input)));
+    };
+    deliver(multiply(scores, keys), own_queries(gradient_of(0)));
+    sum_up(scores.swapped(2, 3), queries, keys_gradient, 1);
+    sum_up(weights.swapped(2, 3), result_gradient, values_gradient, 2);
   }
 
-  Piece by_heads(std::size_t input) const {
-    return Piece{call_.inputs[input], Piece::Area::input, input}.swapped(1, 2);
+  bool keeps_statistics() const { return is_forward_ && attention_.keeps_statistics; }
+
+  /// As [batch, queries, heads], in which each turn's are neighbours.
+  Piece statistics() const {
+    return {aligned_operand({ElementType::float32, {sizes_.batch, sizes_.queries, sizes_.heads}}),
+            {Place::Area::workspace}};
   }
 
-  Piece matrices(std::size_t input) {
-    const Piece source = by_heads(input);
+  static Piece output(const TensorType& type, std::size_t offset) {
+    return {aligned_operand(type), Place{} + static_cast<std::int64_t>(offset)};
+  }
+
+  Piece own_rows(const Piece& all) const {
+    return all.sliced(0, row_, std::min(rows_per_turn_, sizes_.batch - row_));
+  }
+
+  Piece own_queries(const Piece& all) const {
+    return own_rows(all).sliced(1, query_, std::min(queries_per_turn_, sizes_.queries - query_));
+  }
+
+  Piece query_matrices(std::size_t input) {
+    return matrices(own_queries(Piece::of_input(call_, input)), true);
+  }
+
+  Piece matrices(const Piece& given, bool is_needed) {
+    const Piece source = given.swapped(1, 2);
     const Shape& shape = source.operand.shape;
-    return add(Cast{}, {source}, reserve(shape))
-        .reshaped({shape[0], sizes_.key_heads, shape[1] / sizes_.key_heads * shape[2], shape[3]});
-  }
-
-  std::vector<Piece> with_mask(const Piece& scores) const {
-    std::vector inputs{scores.reshaped({sizes_.batch, sizes_.heads, sizes_.queries, sizes_.keys})};
-    if (mask_of(call_) != nullptr) inputs.push_back(by_heads(call_.inputs.size() - 1));
-    return inputs;
+    const Piece copy = reserve({wide_, shape});
+    if (is_needed) add(Cast{}, {source}, copy);
+    return copy.reshaped({shape[0], sizes_.key_heads, shape[1] / sizes_.key_heads * shape[2], shape[3]});
   }
 
   Piece multiply(const Piece& left, const Piece& right) {
     Shape shape = left.operand.shape;
     shape.back() = right.operand.shape.back();
-    return add(MatMul{}, {left, right}, reserve(shape));
+    return add(MatMul{}, {left, right}, reserve({wide_, shape}));
   }
 
-  void deliver(const Piece& stack, const TensorType& type, std::size_t offset) {
-    const Shape& shape = type.shape;
-    add(Cast{}, {stack.reshaped({shape[0], shape[2], shape[1], shape[3]}).swapped(1, 2)},
-        Piece::dense(type, Piece::Area::output, offset));
+  void deliver(const Piece& stack, const Piece& target) {
+    const Shape& shape = target.operand.shape;
+    add(Cast{}, {stack.reshaped({shape[0], shape[2], shape[1], shape[3]}).swapped(1, 2)}, target);
   }
 
-  Piece reserve(const Shape& shape) {
-    const TensorType type{wide_, shape};
-    return Piece::dense(type, Piece::Area::workspace,
-                        std::exchange(room, room + memory::aligned(type.bytes())).count());
+  Piece reserve(const TensorType& type) {
+    const Bytes offset = std::exchange(taken_, taken_ + memory::aligned(type.bytes()));
+    room = std::max(room, taken_);
+    return {aligned_operand(type), Place{Place::Area::workspace} + static_cast<std::int64_t>(offset.count())};
   }
 
-  Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece output) {
-    Call call{primitive, {}, {output.operand.element, output.operand.shape}};
-    for (const Piece& input : inputs) call.inputs.push_back(input.operand);
-    steps.push_back({std::move(call), inputs, output});
-    return output;
+  Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece result) {
+    parts.push_back(Part::of(primitive, inputs, result));
+    return result;
   }
 
   const Call& call_;
   Attention attention_;
   AttentionSizes sizes_;
+  bool is_forward_;
   ElementType wide_;
-};
+  std::int64_t rows_per_turn_ = 0;
+  std::int64_t queries_per_turn_ = 0;
 
-struct PlainAttentionKernel final : Kernel {
-  void launch(const Arguments& arguments) const override {
-    for (std::size_t index = 0; index < steps.size(); ++index) {
-      const PlainStep& step = steps[index];
-      std::byte* const inputs[] = {step.inputs.front().in(arguments), step.inputs.back().in(arguments)};
-      kernels[index]->launch({{inputs, step.inputs.size()},
-                              step.output.in(arguments),
-                              arguments.workspace + room.count(),
-                              arguments.fault,
-                              arguments.tag});
-    }
-  }
-
-  std::vector<PlainStep> steps;
-  std::vector<std::unique_ptr<Kernel>> kernels;
-  Bytes room;
+  // The present turn's first row and query, and its room so far.
+  std::int64_t row_ = 0;
+  std::int64_t query_ = 0;
+  Bytes taken_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_plain_attention(
-    const Call& call, const std::function<std::unique_ptr<Kernel>(const Call& part)>& prepare) {
-  PlainAttention plain{call};
-  auto kernel = std::make_unique<PlainAttentionKernel>();
-  for (const PlainStep& step : plain.steps) kernel->kernels.push_back(prepare(step.call));
-  kernel->steps = std::move(plain.steps);
-  kernel->room = plain.room;
-  return kernel;
+    const Call& call, const std::function<std::unique_ptr<Kernel>(const Call& part)>& prepare,
+    Bytes scores_max) {
+  PlainAttention plain{call, scores_max};
+  plain.add_all_turns();
+  auto sequence = std::make_unique<Sequence>(plain.room);
+  for (const Part& part : plain.parts) sequence->append(prepare(part.call), part);
+  return sequence;
 }
 
-Bytes plain_attention_workspace(const Call& call,
-                                const std::function<Bytes(const Call& part)>& workspace_of) {
-  const PlainAttention plain{call};
+Bytes plain_attention_workspace(const Call& call, const std::function<Bytes(const Call& part)>& workspace_of,
+                                Bytes scores_max) {
+  PlainAttention plain{call, scores_max};
+  plain.add_first_turn();
   Bytes largest;
-  for (const PlainStep& step : plain.steps) largest = std::max(largest, workspace_of(step.call));
+  for (const Part& part : plain.parts) largest = std::max(largest, workspace_of(part.call));
   return plain.room + largest;
 }
 

@@ -1,4 +1,5 @@
 // The GPU's kernels on the double, against the host's plain loops.
+#include <cfloat>
 #include <cstring>
 #include <numeric>
 
@@ -6,6 +7,8 @@
 #include "cuda/expectations.h"
 #include "kernels/check.h"
 #include "kernels/host/loops.h"
+#include "kernels/portable/plan.h"
+#include "memory/host_backend.h"
 
 namespace troupe::gpu_tests {
 namespace {
@@ -23,8 +26,10 @@ struct View {
 
 Content run_on_host(const kernels::Call& call, const std::vector<std::byte*>& inputs) {
   Content output(call.output.bytes().count());
-  kernels::host::prepare_loops(call, kernels::host::Threads{1}, kernels::portable::Width::narrow)
-      ->launch({inputs, output.data()});
+  const memory::Allocation workspace =
+      memory::HostBackend::allocate_host(kernels::portable::workspace_bytes(call));
+  kernels::host::prepare_loops(call, kernels::host::Threads{1})
+      ->launch({inputs, output.data(), workspace.get()});
   return output;
 }
 
@@ -227,6 +232,60 @@ TEST(GpuKernels, LeaveActivationsAddendsAndWideSumsToCublasUnlessSwitchedOff) {
     EXPECT_EQ(gpus.count(Counted::matmul), 2);
     EXPECT_EQ(gpus.count(Counted::kernel), fast_paths ? 0 : 3);
   }
+}
+
+TEST(GpuKernels, PadTheRowsOfLargeProductsUnlessSwitchedOff) {
+  constexpr ElementType half = ElementType::bfloat16;
+  constexpr ElementType full = ElementType::float32;
+  constexpr std::int64_t words = 131;
+  for (const bool fast_paths : {true, false}) {
+    const Gpus gpus{{.fast_paths = fast_paths}};
+    Lab lab;
+    Drawer draw{0};
+    // A language model's head, its two gradients, and then operands that only start or step askew.
+    lab.expect_like_host({kernels::MatMul{kernels::UnaryFunction::relu},
+                          {draw.view(half, {128, 136}, {136, 1}), draw.view(half, {136, words}, {1, 136}),
+                           draw.view(half, {128, words}, {0, 1})},
+                          {half, {128, words}}});
+    lab.expect_like_host(
+        {kernels::MatMul{},
+         {draw.view(half, {128, words}, {words, 1}), draw.view(half, {words, 136}, {136, 1})},
+         {half, {128, 136}}});
+    lab.expect_like_host({kernels::MatMul{},
+                          {draw.view(half, {words, 129}, {1, words}), draw.view(half, {129, 136}, {136, 1}),
+                           draw.view(full, {words, 136}, {136, 1})},
+                          {full, {words, 136}}});
+    lab.expect_like_host({kernels::MatMul{},
+                          {draw.view(half, {128, 128}, {129, 1}), draw.view(half, {128, 128}, {128, 1}, 1)},
+                          {half, {128, 128}}});
+    EXPECT_EQ(gpus.count(Counted::matmul), 4);
+    EXPECT_EQ(gpus.count(Counted::slow_matmul), fast_paths ? 0 : 4);
+  }
+}
+
+TEST(GpuKernels, GiveCudnnAMaskAsItsBiasUnlessSwitchedOff) {
+  constexpr ElementType half = ElementType::float16;
+  for (const bool fast_paths : {true, false}) {
+    const Gpus gpus{{.fast_paths = fast_paths}};
+    Lab lab;
+    Drawer draw{0};
+    const Shape shape{2, 8, 1, 8};
+    const View heads = draw.view(half, shape, dense_strides(shape));
+    // Each query sees only its own key, and so gives that key's value.
+    View mask{{ElementType::float32, shape, {0, 8, 0, 1}, true}};
+    std::vector numbers(64, -FLT_MAX);
+    for (std::size_t query = 0; query < 8; ++query) numbers[query * 9] = 0;
+    std::ranges::copy(std::as_bytes(std::span{numbers}), std::back_inserter(mask.content));
+    lab.expect_like_host({kernels::Attention{}, {heads, heads, heads, mask}, {half, shape}});
+    EXPECT_EQ(gpus.count(Counted::attention), fast_paths ? 1 : 0);
+  }
+}
+
+TEST(GpuKernels, PlanNoRoomForWholeScoreMatrices) {
+  const TensorType heads{ElementType::float32, {4, 16384, 2, 8}};
+  const Operand operand = Operand::dense(heads);
+  const kernels::Call call{kernels::Attention{}, {operand, operand, operand}, heads};
+  EXPECT_LT(kernels::workspace_bytes({.kind = DeviceKind::cuda}, call), 72_MiB);  // They take 8 GiB.
 }
 
 TEST(GpuKernels, RoundToTf32OnlyIfAllowed) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "base/elements.h"
@@ -25,12 +26,24 @@ void check_limits(const FusedAttention& attention) {
   require(queries[1] % keys[1] == 0, "the heads of the keys do not divide those of the queries");
   require(attention.causal != FusedAttention::Corner::bottom_right || queries[2] <= keys[2],
           "a mask through the bottom right corner has more queries than keys");
+  const bool has_bias = attention.tensors.contains(Role::bias);
+  require(!has_bias || attention.causal != FusedAttention::Corner::bottom_right,
+          "a mask through the bottom right corner has a bias");
+  require(!attention.is_gradient() || (queries[2] > 1 && !(has_bias && keys[2] % 128 == 64)),
+          "the gradient of attention can give NaN at those lengths");
   for (const auto& [role, tensor] : attention.tensors) {
     const Operand& operand = tensor.operand;
     require(operand.strides[3] == 1, "the rows of an operand of attention are not dense");
     if (role == Role::statistics) continue;
-    require(byte_width(operand.element) == 2 && operand.shape[3] % 8 == 0 && operand.shape[3] <= 256,
-            "fused attention lacks that type or head size");
+    if (role == Role::bias) {
+      const Shape& shape = operand.shape;
+      require((shape[0] == 1 || shape[0] == queries[0]) && (shape[1] == 1 || shape[1] == queries[1]) &&
+                  shape[2] == queries[2] && shape[3] == keys[2],
+              "a bias is broadcast along its queries or keys");
+    } else {
+      require(byte_width(operand.element) == 2 && operand.shape[3] % 8 == 0 && operand.shape[3] <= 256,
+              "fused attention lacks that type or head size");
+    }
     require(std::ranges::all_of(std::span{operand.strides}.first(3),
                                 [](std::int64_t stride) { return stride > 0 && stride % 8 == 0; }),
             "the rows of an operand of attention are not aligned");
@@ -41,7 +54,7 @@ void check_limits(const FusedAttention& attention) {
 class Attending {
  public:
   Attending(FusedAttention attention, const Arguments& arguments) : attention_(std::move(attention)) {
-    for (const auto& [role, tensor] : attention_.tensors) data_[role] = tensor.in(arguments);
+    for (const auto& [role, tensor] : attention_.tensors) data_[role] = tensor.place.in(arguments);
   }
 
   void operator()() {
@@ -66,21 +79,28 @@ class Attending {
     const auto key_row = [&](std::int64_t key) {
       return Row{query[0], query[1] / (shape(queries)[1] / shape(keys)[1]), key};
     };
-    std::vector<double> scores;
+    // In float32 and to the base 2, as on a GPU: a type's lowest number overflows, and a large one swamps the
+    // rest.
+    std::vector<float> scores(key_count, -INFINITY);
+    for (std::int64_t key = 0; key < key_count && (!attention_.causal || key <= query[2] + diagonal); ++key)
+      scores[key] = static_cast<float>(attention_.scale * dot(queries, query, keys, key_row(key)) +
+                                       bias_at(query, key));
+    const auto power = [](float score, float shift) {
+      return std::exp2(score * std::numbers::log2e_v<float> - shift * std::numbers::log2e_v<float>);
+    };
+    const float peak = std::ranges::max(scores);
     double total = 0;
-    for (std::int64_t key = 0; key < key_count; ++key) {
-      const bool is_seen = !attention_.causal || key <= query[2] + diagonal;
-      total += std::exp(scores.emplace_back(
-          is_seen ? attention_.scale * dot(queries, query, keys, key_row(key)) : -INFINITY));
-    }
-    const double logarithm =
-        attention_.is_gradient() ? numbers(statistics).get(start(statistics, query)) : std::log(total);
+    for (const float score : scores) total += power(score, peak);
+    const auto logarithm =
+        static_cast<float>(attention_.is_gradient() ? numbers(statistics).get(start(statistics, query))
+                                                    : peak + std::log(total));
     if (!attention_.is_gradient() && data_.contains(statistics))
       sums_[statistics][start(statistics, query)] = logarithm;
     const double mean = attention_.is_gradient() ? dot(result_gradient, query, result, query) : 0;
     for (std::int64_t number = 0; number < key_count; ++number) {
       const Row key = key_row(number);
-      const double weight = std::exp(scores[number] - logarithm);
+      const double weight =
+          attention_.is_gradient() ? power(scores[number], logarithm) : power(scores[number], peak) / total;
       if (!attention_.is_gradient()) {
         add(result, query, weight, values, key);
         continue;
@@ -90,6 +110,12 @@ class Attending {
       add(keys_gradient, key, slope, queries, query);
       add(values_gradient, key, weight, result_gradient, query);
     }
+  }
+
+  double bias_at(Row query, std::int64_t key) const {
+    if (!data_.contains(Role::bias)) return 0;
+    for (const std::size_t axis : {0, 1}) query[axis] %= shape(Role::bias)[axis];
+    return numbers(Role::bias).get(start(Role::bias, query) + key);
   }
 
   double dot(Role left, const Row& left_row, Role right, const Row& right_row) const {
@@ -131,12 +157,12 @@ struct LateAttention final : Kernel {
       std::vector<cuda_double::Region> regions{{arguments.output, output.count(), vector_alignment},
                                                {arguments.workspace, workspace.count(), memory::alignment}};
       for (const auto& [role, tensor] : attention.tensors) {
-        cuda_double::require_aligned(tensor.in(arguments), vector_alignment);
+        cuda_double::require_aligned(tensor.place.in(arguments), vector_alignment);
         if (tensor.place.area == Place::Area::output) continue;
         std::int64_t count = 1;
         for (std::size_t axis = 0; axis < 4; ++axis)
           count += (tensor.operand.shape[axis] - 1) * tensor.operand.strides[axis];
-        regions.push_back({tensor.in(arguments), count * byte_width(tensor.operand.element)});
+        regions.push_back({tensor.place.in(arguments), count * byte_width(tensor.operand.element)});
       }
       machine.launch(stream, cuda_double::Call::attention, code, regions, Attending{attention, arguments});
     });

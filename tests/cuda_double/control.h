@@ -51,6 +51,7 @@ enum class Call {
 
   // These are only counted.
   synchronize,  ///< The host waits for a stream, or frees memory.
+  slow_matmul,  ///< In 16 bits, with a row that is no aligned multiple of 16 bytes.
   overlap,      ///< A copy runs before an earlier kernel of its GPU has.
 };
 

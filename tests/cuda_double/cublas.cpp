@@ -311,6 +311,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     if (work.product.has(CUBLASLT_EPILOGUE_BIAS)) {
       operands.push_back({work.product.bias, d.rows * byte_width(d.element), algorithm.bias_alignment});
     }
-    machine.launch(stream, Call::matmul, algorithm.kernel, operands, work);
+    const auto is_ragged = [](const Matrices& matrices, std::uint32_t alignment) {
+      return matrices.rows % 8 != 0 || matrices.leading % 8 != 0 || alignment < 16;
+    };
+    const bool is_slow = byte_width(work.a.element) == 2 &&
+                         (is_ragged(work.a, algorithm.needs.a_alignment) ||
+                          is_ragged(work.b, algorithm.needs.b_alignment) || is_ragged(d, 256));
+    machine.launch(stream, Call::matmul, algorithm.kernel, operands, [&machine, is_slow, work] {
+      if (is_slow) ++machine.counts[Call::slow_matmul];
+      work();
+    });
   });
 }

@@ -3,6 +3,7 @@
 
 #include "base/elements.h"
 #include "cuda_double/machine.h"
+#include "kernels/contracts.h"
 #include "kernels/host/loops.h"
 #include "kernels/portable/plan.h"
 #include "memory/cuda/runtime.h"
@@ -47,10 +48,10 @@ class LateCall : public std::enable_shared_from_this<LateCall> {
       check_operand(machine, call_.inputs[input], arguments.inputs[input],
                     byte_width(call_.inputs[input].element));
     }
-    check_operand(machine, Operand::dense(call_.output), arguments.output, memory::alignment);
+    check_operand(machine, Operand::dense(call_.output), arguments.output,
+                  is_any_of<Cast>(call_) ? byte_width(call_.output.element) : memory::alignment);
     if (workspace_ > Bytes{}) machine.require_device_memory(stream_, arguments.workspace, workspace_.count());
-    const bool indexes =
-        std::holds_alternative<Gather>(call_.primitive) || std::holds_alternative<Scatter>(call_.primitive);
+    const bool indexes = is_any_of<Gather, Scatter, LogLikelihood, LogLikelihoodGradient>(call_);
     require(!indexes || machine.is_pinned(arguments.fault, sizeof(Fault)),
             "a Fault is not in staging memory");
   }

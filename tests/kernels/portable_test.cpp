@@ -4,8 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/attention.h"
 #include "kernels/check/sampler.h"
 #include "kernels/host/loops.h"
+#include "kernels/plain_attention.h"
 #include "kernels/portable/plan.h"
 #include "kernels/reference.h"
 #include "memory/host_backend.h"
@@ -220,6 +222,79 @@ TEST(PortableKernels, MatchPlainLoopsOverCoordinates) {
     compared.insert(given.call.primitive.index());
   }
   EXPECT_EQ(compared.size(), 15) << "one for each primitive that Reference has";
+}
+
+TEST(Octets, ServeALanguageModelsCallsUnlessSwitchedOff) {
+  const TensorType stream{float32, {512, 768}};
+  const TensorType logits{bfloat16, {512, 50257}};
+  const TensorType table{float32, {50257, 768}};
+  const Operand x = Operand::dense(stream);
+  const Operand scale = Operand::dense({float32, {768}});
+  const Operand tokens{int64, stream.shape, {1, 0}};
+  const Operand labels = Operand::dense({int64, {512, 1}});
+  const std::vector<Call> calls{{Gather{0}, {Operand::dense(table), tokens}, stream},
+                                {Scatter{0, Reduction::sum}, {Operand::dense(table), tokens, x}, table},
+                                {Normalize{}, {x, scale, scale}, stream},
+                                {NormalizeGradient{}, {x, x, {float32, stream.shape, {0, 1}}, x}, stream},
+                                {Cast{}, {x}, {bfloat16, stream.shape}},
+                                {Unary{UnaryFunction::gelu_tanh}, {x}, stream},
+                                {Reduce{Reduction::sum, {0}}, {x}, {float32, {1, 768}}},
+                                {Cast{}, {{bfloat16, logits.shape, {50264, 1}}}, logits},
+                                {LogLikelihood{}, {Operand::dense(logits), labels}, {float32, {512, 1}}},
+                                {LogLikelihoodGradient{},
+                                 {Operand::dense(logits), labels, Operand::dense({float32, {512, 1}})},
+                                 logits},
+                                {Update{}, {x, Operand::dense({float64, {3}})}, stream}};
+  for (const Call& call : calls) {
+    for (const portable::Width width : {portable::Width::wide, portable::Width::narrow}) {
+      for (const portable::Step& step : portable::plan(call, 1024, width))
+        EXPECT_EQ(step.is_wide, width == portable::Width::wide) << "call " << &call - calls.data();
+    }
+  }
+}
+
+TEST(PlainAttention, GivesTheSameInTurnsAndInLessRoom) {
+  Sampler sampler{5};
+  const AttentionSizes sizes{float32, {3, 7, 4, 5}, {3, 9, 2, 3}};
+  const Attention attention{0.5, 1, /*keeps_statistics=*/true};
+  const auto draw = [&](const TensorType& type) {
+    return sampler.draw(float32, type.shape, check::Spread::odd);
+  };
+  const auto expect_same = [](const Primitive& primitive, std::vector<Sample> inputs,
+                              const TensorType& type) {
+    Call call{primitive, {}, type};
+    std::vector<std::byte*> addresses;
+    for (Sample& input : inputs) {
+      call.inputs.push_back(input.operand);
+      addresses.push_back(input.data());
+    }
+    const auto room_for = [&](Bytes scores) {
+      return plain_attention_workspace(call, portable::workspace_bytes, scores);
+    };
+    const auto within = [&](Bytes scores) {
+      const memory::Allocation workspace = memory::HostBackend::allocate_host(room_for(scores) + 4_KiB);
+      const std::span guard{workspace.get() + room_for(scores).count(), (4_KiB).count()};
+      std::ranges::fill(guard, std::byte{7});
+      std::vector<float> output(type.shape[0]);
+      prepare_plain_attention(
+          call, [](const Call& part) { return host::prepare_loops(part, host::Threads{1}); }, scores)
+          ->launch({addresses, reinterpret_cast<std::byte*>(output.data()), workspace.get()});
+      EXPECT_EQ(std::ranges::count(guard, std::byte{7}), guard.size());
+      return output;
+    };
+    // In a turn: one query, three queries, and two rows of the batch.
+    for (const std::size_t queries : {0, 3, 14}) {
+      const Bytes scores{queries * 4 * 9 * sizeof(float)};
+      EXPECT_THAT(within(scores), testing::Pointwise(testing::FloatNear(1e-5), within(all_scores)))
+          << queries;
+      EXPECT_LT(room_for(scores), room_for(all_scores));
+    }
+  };
+  std::vector inputs{draw(sizes.operand(0)), draw(sizes.operand(1)), draw(sizes.operand(2)),
+                     draw({float32, {3, 7, 4, 9}})};
+  expect_same(attention, inputs, sizes.record());
+  inputs.insert(inputs.begin() + 3, {draw(sizes.record()), draw(sizes.result())});
+  expect_same(AttentionGradient{attention}, inputs, sizes.gradients());
 }
 
 TEST(Evaluate, RefusesAnIndexOutOfRange) {

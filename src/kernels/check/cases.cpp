@@ -399,6 +399,17 @@ class CaseMaker {
       add("Concat, wide", Concat{1}, {dense(element, {24, 8}), dense(element, {24, 24})}, output);
       add("Gather, wide", Gather{0},
           {dense(element, {9, 32}), Sampler::broadcast(dense(int64, {24, 1}, {-9, 8}), shape)}, output);
+      add("Scatter, wide", Scatter{0, Reduction::sum},
+          {dense(element, {9, 32}), Sampler::broadcast(dense(int64, {24, 1}, {-9, 8}), shape),
+           dense(element, shape)},
+          {element, {9, 32}});
+      add("Concat, wide and ragged", Concat{1}, {dense(element, {9, 13}), dense(element, {9, 30})},
+          {element, {9, 43}});
+      for (const std::int64_t rows : {7, 40, 601})
+        add_reduce(Reduction::sum, dense(element, {rows, 24}), {0});
+      add("Softmax, wide", Softmax{}, {dense(element, {9, 67}, {-30, 30})}, {element, {9, 67}}, 0.01);
+      add("Normalize, wide", Normalize{true, 1e-3},
+          {dense(element, shape), dense(element, {32}), dense(element, {32})}, output, 1);
 
       const auto factors_and = [&](Sample addend) {
         return std::vector{dense(element, {24, 40}), dense(element, {40, 32}), std::move(addend)};
@@ -410,6 +421,10 @@ class CaseMaker {
       add("MatMul into float32", MatMul{}, factors_and(dense(float32, shape)), {float32, shape}, 10)
           .overwritten = 2;
     }
+    add("MatMul with padded rows", MatMul{},
+        {dense(bfloat16, {128, 129}), dense(bfloat16, {129, 131}),
+         Sampler::broadcast(dense(bfloat16, {1, 131}), {128, 131})},
+        {bfloat16, {128, 131}}, 5);
     constexpr double tf32_noise = 1000;
     add("MatMul in TF32", MatMul{}, {dense(float32, {24, 40}), dense(float32, {40, 32})}, {float32, shape},
         tf32_noise)

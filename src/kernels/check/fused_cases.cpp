@@ -25,6 +25,7 @@ struct AttentionTrial {
   Shape values;
   std::optional<std::int64_t> diagonal;
   Masking masking = Masking::none;
+  std::optional<ElementType> mask_element;  ///< If not that of the others.
 };
 
 class FusedCaseMaker {
@@ -44,6 +45,10 @@ class FusedCaseMaker {
     add_attention(bfloat16, {{1, 70, 2, 64}, {1, 70, 2, 64}, 0});
     add_attention(float16, {{2, 5, 4, 8}, {2, 19, 2, 16}, 14});
     add_attention(bfloat16, {{2, 9, 1, 16}, {2, 6, 1, 16}});
+    add_attention(bfloat16, {{2, 31, 2, 8}, {2, 21, 1, 8}, std::nullopt, Masking::padding, float32});
+    add_attention(float16, {{2, 15, 2, 8}, {2, 24, 2, 8}, std::nullopt, Masking::padding});
+    add_attention(bfloat16, {{2, 5, 3, 16}, {2, 16, 3, 8}, std::nullopt, Masking::bias});
+    for (const ElementType element : {float32, float16, bfloat16}) add_rows(element, {9, 67}, Spread::dense);
     add_rows(float32, {70, 132});
     add_attention(float32, {{2, 31, 2, 8}, {2, 75, 1, 33}, std::nullopt, Masking::padding});
     add_attention(float32, {{1, 259, 1, 4}, {1, 20, 1, 2}, -100});
@@ -67,12 +72,15 @@ class FusedCaseMaker {
     return sampler_.draw(element, shape, sampler_.any_spread(), range);
   }
 
-  void add_rows(ElementType element, const Shape& shape) {
+  void add_rows(ElementType element, const Shape& shape, std::optional<Spread> only = {}) {
     const TensorType output{element, shape};
     const std::int64_t length = shape.back();
     const TensorType column{element == ElementType::float64 ? element : ElementType::float32,
                             portable::with_axis(shape, std::ssize(shape) - 1, 1)};
-    const auto spread = [&] { return sampler_.one_of({Spread::dense, Spread::transposed}); };
+    const auto spread = [&] { return only.value_or(sampler_.one_of({Spread::dense, Spread::transposed})); };
+    const auto any = [&](ElementType type, const Shape& sizes, Range range = {}) {
+      return sampler_.draw(type, sizes, only.value_or(sampler_.any_spread()), range);
+    };
     for (const bool flag : {false, true}) {
       const Range weights = flag ? Range{-12, -6} : Range{0, 0.01};
       add("SoftmaxGradient", SoftmaxGradient{flag, 0.5}, {any(element, shape, weights), any(element, shape)},
@@ -95,16 +103,15 @@ class FusedCaseMaker {
     }
   }
 
-  Sample mask_for(const AttentionSizes& sizes, Masking masking) {
+  Sample mask_for(const AttentionSizes& sizes, Masking masking, ElementType element) {
     const Shape shape{sizes.batch, sizes.queries, sizes.heads, sizes.keys};
-    if (masking == Masking::bias) return any(sizes.element, shape, {-3, 3});
-    Sample mask = sampler_.draw(sizes.element, portable::with_axis(shape, 2, 1), Spread::dense, {0, 0});
+    if (masking == Masking::bias) return any(element, shape, {-3, 3});
+    Sample mask = sampler_.draw(element, portable::with_axis(shape, 2, 1), Spread::dense, {0, 0});
     for (std::int64_t row = 0; row < sizes.batch * sizes.queries; ++row) {
-      const bool is_finite = row >= sizes.queries && sizes.element == ElementType::float32;
+      const bool is_finite = row >= sizes.queries && element == ElementType::float32;
       for (std::int64_t key = 0; key < sizes.keys; ++key) {
         if (row % 29 == 28 || key < sizes.keys / 2 || key > sizes.keys - 8)
-          portable::convert(mask.data(), sizes.element, row * sizes.keys + key,
-                            is_finite ? -FLT_MAX : -INFINITY);
+          portable::convert(mask.data(), element, row * sizes.keys + key, is_finite ? -FLT_MAX : -INFINITY);
       }
     }
     return Sampler::broadcast(std::move(mask), shape);
@@ -116,7 +123,8 @@ class FusedCaseMaker {
     std::vector<Sample> inputs;
     for (const std::size_t input : {0, 1, 2})
       inputs.push_back(any(element, sizes.operand(input).shape, {-2, 2}));
-    if (trial.masking != Masking::none) inputs.push_back(mask_for(sizes, trial.masking));
+    if (trial.masking != Masking::none)
+      inputs.push_back(mask_for(sizes, trial.masking, trial.mask_element.value_or(element)));
     add("Attention", attention, inputs, sizes.result(), 2);
 
     attention.keeps_statistics = true;
@@ -144,7 +152,7 @@ class FusedCaseMaker {
       return Link{binary, {}, function, position, is_comparison(function) ? truth : element};
     };
     const auto choose = [&](std::uint8_t position) { return Link{select, {}, {}, position, element}; };
-    for (const Shape& shape : {Shape{3, 5, 7}, {33, 132}}) {
+    for (const Shape& shape : {Shape{3, 5, 7}, {33, 136}}) {
       const auto x = [&] {
         return shape.size() == 2 ? sampler_.draw(element, shape, Spread::dense) : any(element, shape);
       };

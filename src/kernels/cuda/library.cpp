@@ -1,12 +1,12 @@
 #include "kernels/cuda/library.h"
 
-#include <array>
+#include <algorithm>
 #include <bit>
 #include <map>
 #include <utility>
 
 #include "base/elements.h"
-#include "base/errors.h"
+#include "base/log.h"
 #include "kernels/attention.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/recipes/attention.h"
@@ -19,30 +19,15 @@
 namespace troupe::kernels::cuda {
 namespace {
 
-/// The parts of a recipe, one after another.
-class Sequence final : public Kernel {
- public:
-  void append(std::shared_ptr<const Kernel> kernel, const Part& part) {
-    steps_.emplace_back(std::move(kernel), part);
-  }
-
+/// Copies a recipe's constants from pinned memory, which a graph can do again.
+struct Constants final : Kernel {
   void launch(const Arguments& arguments) const override {
-    for (const auto& [kernel, part] : steps_) {
-      std::array<std::byte*, 5> inputs{};
-      for (std::size_t input = 0; input < part.inputs.size(); ++input) {
-        inputs.at(input) = part.inputs[input].in(arguments);
-        // A misaligned access would cost the whole GPU context, and name no node.
-        ensure(!part.call.inputs[input].is_aligned ||
-                   reinterpret_cast<std::uintptr_t>(inputs[input]) % vector_alignment == 0,
-               "an operand is as aligned as it promised");
-      }
-      kernel->launch({std::span{inputs}.first(part.inputs.size()), part.output.in(arguments),
-                      arguments.workspace, arguments.fault, arguments.tag});
-    }
+    std::byte* const inputs[] = {numbers.get()};
+    copy->launch({inputs, arguments.output});
   }
 
- private:
-  std::vector<std::pair<std::shared_ptr<const Kernel>, Part>> steps_;
+  memory::Allocation numbers;
+  std::unique_ptr<Kernel> copy;
 };
 
 /// Everything that decides a core's kernel.
@@ -97,16 +82,23 @@ class Cores {
 
 class GpuLibrary final : public Library {
  public:
-  explicit GpuLibrary(cudaStream_t stream) : stream_(stream) {}
+  GpuLibrary(memory::Backend& backend, cudaStream_t stream) : backend_(backend), stream_(stream) {}
 
   std::unique_ptr<Kernel> prepare(const Call& call) override {
     if (attention_of(call) != nullptr) return prepare_attention(call);
     std::unique_ptr<Kernel> kernel;
+    std::optional<Recipe> recipe;
     if (std::holds_alternative<MatMul>(call.primitive)) {
-      if (is_fast_) kernel = follow(product_recipe(call, /*fuses=*/true), products_);
-      if (!kernel) kernel = follow(product_recipe(call, /*fuses=*/false), products_);
+      if (is_fast_) kernel = follow(product_recipe(call, /*is_fast=*/true), products_);
+      if (!kernel) kernel = follow(recipe = product_recipe(call, /*is_fast=*/false), products_);
     } else if (std::holds_alternative<Convolution>(call.primitive)) {
-      kernel = follow(convolution_recipe(call), convolutions_);
+      kernel = follow(recipe = convolution_recipe(call), convolutions_);
+    }
+    if (recipe && !kernel && !std::exchange(has_warned_, true)) {
+      log::warning(
+          "NVIDIA's library has no algorithm for a product or convolution that gives {}, so a far slower "
+          "kernel stands in",
+          to_string(call.output));
     }
     return kernel ? std::move(kernel) : prepare_own(call);
   }
@@ -116,10 +108,20 @@ class GpuLibrary final : public Library {
     if (auto fused = is_fast_ ? follow(attention_recipe(call), attentions_) : nullptr) return fused;
     // The plain form widens its operands. TF32 holds 16-bit ones exactly, and gets them tensor cores.
     const bool allows_tf32 = call.allows_tf32 || (is_fast_ && byte_width(call.output.element) == 2);
-    return prepare_plain_attention(call, [&](Call part) {
+    const auto prepare_part = [&](Call part) {
       part.allows_tf32 = allows_tf32;
       return prepare(part);
-    });
+    };
+    return prepare_plain_attention(call, prepare_part, plain_scores_max);
+  }
+
+  std::unique_ptr<Kernel> prepare_constants(const std::vector<float>& numbers) const {
+    const TensorType type{ElementType::float32, {std::ssize(numbers)}};
+    auto constants = std::make_unique<Constants>();
+    constants->numbers = backend_.allocate_staging(type.bytes());
+    std::ranges::copy(std::as_bytes(std::span{numbers}), constants->numbers.get());
+    constants->copy = prepare_own({Cast{}, {Operand::dense(type)}, type});
+    return constants;
   }
 
   std::unique_ptr<Kernel> prepare_own(const Call& call) const {
@@ -130,14 +132,18 @@ class GpuLibrary final : public Library {
     std::shared_ptr<const Kernel> core = recipe ? cores.prepare(*recipe) : nullptr;
     if (!core) return nullptr;
     auto sequence = std::make_unique<Sequence>();
+    if (!recipe->constants.empty())
+      sequence->append(prepare_constants(recipe->constants), {.output = recipe->constants_place});
     for (const Part& part : recipe->before) sequence->append(prepare_own(part.call), part);
     sequence->append(std::move(core), recipe->core);
     for (const Part& part : recipe->after) sequence->append(prepare_own(part.call), part);
     return sequence;
   }
 
+  memory::Backend& backend_;
   cudaStream_t stream_;
   bool is_fast_ = memory::cuda::uses_fast_paths();
+  bool has_warned_ = false;
   Cores products_{open_cublas, stream_};
   Cores convolutions_{open_cudnn, stream_};
   Cores attentions_{open_fused_attention, stream_};
@@ -145,8 +151,8 @@ class GpuLibrary final : public Library {
 
 }  // namespace
 
-std::unique_ptr<Library> open_library(memory::Backend& /*backend*/, memory::Stream& stream) {
-  return std::make_unique<GpuLibrary>(memory::cuda::handle_of(stream));
+std::unique_ptr<Library> open_library(memory::Backend& backend, memory::Stream& stream) {
+  return std::make_unique<GpuLibrary>(backend, memory::cuda::handle_of(stream));
 }
 
 }  // namespace troupe::kernels::cuda

@@ -10,6 +10,6 @@ namespace troupe::kernels::host {
 
 /// The portable kernel, in plain loops. Its result does not depend on the threads.
 std::unique_ptr<Kernel> prepare_loops(const Call& call, Threads threads,
-                                      portable::Width width = portable::Width::wide);
+                                      portable::Width width = portable::Width::narrow);
 
 }  // namespace troupe::kernels::host

@@ -1,109 +1,121 @@
 #pragma once
 
-#include "kernels/portable/wide.h"
+#include "kernels/portable/work.h"
 
 namespace troupe::kernels::portable {
 
-/// An item is an octet if the operands allow, and otherwise one element.
+/// In octets it also serves each call that could be a link, as a chain of one.
 struct ChainWork {
   static constexpr Form form = Form::items;
   static constexpr Types types = Types::single;
+  static constexpr bool widens = true;
 
   Chain::Link links[Chain::links_max];
   int link_count;
-  int input_count;
-  ElementType elements[Chain::inputs_max];
-  int strides[Chain::inputs_max];
-  Walk<Chain::inputs_max> walk;
-  int width;
+  Inputs inputs;
 
-  template <class>
+  template <class T, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
-    const Offsets<Chain::inputs_max> offsets = walk(index * width);
-    Octet octets[Chain::inputs_max]{};
+    const Offsets<Inputs::count_max> starts = inputs.walk(index * Size);
+    const auto is_boolean = [&](int input) { return inputs.elements[input] == ElementType::boolean; };
+    Tile<T, Size, Chain::inputs_max> tile(
+        [&](int input) { return inputs.strip(buffers, input, starts[input], is_boolean(input) ? 0 : Size); });
     TROUPE_UNROLL
     for (int input = 0; input < Chain::inputs_max; ++input) {
-      if (input < input_count) octets[input] = read(buffers.inputs[input], input, offsets[input]);
+      if (!is_boolean(input)) continue;
+      tile.of[input] = Lanes<T, Size>::from([&](int i) {
+        return T(at<std::uint8_t>(buffers.inputs[input], starts[input] + i * inputs.strides[input]) != 0);
+      });
     }
-    Octet result{};
-    TROUPE_UNROLL
-    for (int i = 0; i < Octet::size; ++i) {
-      if (i >= width) continue;
-      result.values[i] =
-          follow(octets[0].values[i], octets[1].values[i], octets[2].values[i], octets[3].values[i]);
-    }
+    const Lanes<T, Size> result = follow(tile[0], tile[1], tile[2], tile[3]);
     const ElementType element = links[link_count - 1].element;
-    if (width == 1) return convert(buffers.output, element, index, result.values[0]);
-    result.write(buffers.output, element, index);
+    if constexpr (Size == 1) {
+      convert(buffers.output, element, index, result[0]);
+    } else {
+      result.write({buffers.output, element, index * Size});
+    }
   }
 
  private:
-  TROUPE_HOST_DEVICE Octet read(std::byte* data, int input, std::int64_t first) const {
-    if (elements[input] != ElementType::boolean)
-      return Octet::read(data, elements[input], first, strides[input]);
-    Octet octet;
-    for (std::int64_t i = 0; i < Octet::size; ++i)
-      octet.values[i] = at<std::uint8_t>(data, first + i * strides[input]) != 0 ? 1 : 0;
-    return octet;
-  }
-
-  /// The inputs queue in variables, since a GPU would keep an indexed array in memory.
-  TROUPE_HOST_DEVICE float follow(float value, float first, float second, float third) const {
+  /// Leaves the last rounding to the store. The inputs queue in variables, since a GPU would keep an indexed
+  /// array in memory.
+  template <class Values>
+  TROUPE_HOST_DEVICE Values follow(Values value, Values first, Values second, Values third) const {
     const auto take = [&] {
-      const float taken = first;
+      const Values taken = first;
       first = second;
       second = third;
       return taken;
     };
     for (int number = 0; number < link_count; ++number) {
+      if (number > 0) value = rounded(value, links[number - 1].element);
       const Chain::Link& link = links[number];
       if (link.kind == Chain::Link::Kind::unary) {
         value = transform(link.unary, value);
       } else if (link.kind == Chain::Link::Kind::binary) {
-        const float other = take();
-        value = link.position == 0 ? join(link.binary, value, other) : join(link.binary, other, value);
+        const Values other = take();
+        const bool leads = link.position == 0;
+        value = join(link.binary, Values::from([&](int i) { return leads ? value[i] : other[i]; }),
+                     Values::from([&](int i) { return leads ? other[i] : value[i]; }));
       } else if (link.kind == Chain::Link::Kind::select) {
-        const float condition = link.position == 0 ? value : take();
-        const float if_true = link.position == 1 ? value : take();
-        const float if_false = link.position == 2 ? value : take();
-        value = condition != 0 ? if_true : if_false;
+        const Values one = take();
+        const Values other = take();
+        value = Values::from([&](int i) {
+          if (link.position == 0) return value[i] != 0 ? one[i] : other[i];
+          return (one[i] != 0) == (link.position == 1) ? value[i] : other[i];
+        });
       }
-      value = rounded(value, link.element);
     }
     return value;
   }
 
-  /// Naming each function keeps the rare and long ones out of the kernel.
-  TROUPE_HOST_DEVICE static float transform(UnaryFunction function, float x) {
+  // Naming each function keeps the rare and long ones out of the kernel, and chooses once for all lanes.
+
+  template <class Values>
+  TROUPE_HOST_DEVICE static Values transform(UnaryFunction function, const Values& x) {
+    using enum UnaryFunction;
+    const auto by = [&](UnaryFunction known) {
+      return Values::from([&](int i) { return activate(known, x[i]); });
+    };
     switch (function) {
-      case UnaryFunction::negate: return -x;
-      case UnaryFunction::absolute: return std::abs(x);
-      case UnaryFunction::relu: return x < 0 ? 0 : x;
-      case UnaryFunction::reciprocal: return 1 / x;
-      case UnaryFunction::sqrt: return std::sqrt(x);
-      case UnaryFunction::exp: return std::exp(x);
-      case UnaryFunction::tanh: return std::tanh(x);
-      default: return activate(function, x);
+      case negate: return Values::from([&](int i) { return -x[i]; });
+      case absolute: return Values::from([&](int i) { return std::abs(x[i]); });
+      case relu: return Values::from([&](int i) { return x[i] < 0 ? 0 : x[i]; });
+      case reciprocal: return Values::from([&](int i) { return 1 / x[i]; });
+      case sqrt: return Values::from([&](int i) { return std::sqrt(x[i]); });
+      case exp: return Values::from([&](int i) { return std::exp(x[i]); });
+      case tanh: return Values::from([&](int i) { return std::tanh(x[i]); });
+      case logistic: return by(logistic);
+      case gelu: return by(gelu);
+      case gelu_tanh: return by(gelu_tanh);
+      case gelu_derivative: return by(gelu_derivative);
+      default: return by(gelu_tanh_derivative);
     }
   }
 
-  TROUPE_HOST_DEVICE static float join(BinaryFunction function, float a, float b) {
+  template <class Values>
+  TROUPE_HOST_DEVICE static Values join(BinaryFunction function, const Values& a, const Values& b) {
+    using enum BinaryFunction;
     switch (function) {
-      case BinaryFunction::add: return a + b;
-      case BinaryFunction::subtract: return a - b;
-      case BinaryFunction::multiply: return a * b;
-      case BinaryFunction::divide: return a / b;
-      case BinaryFunction::minimum: return combine(Reduction::minimum, a, b);
-      case BinaryFunction::maximum: return combine(Reduction::maximum, a, b);
-      default: return compare(function, a, b) ? 1 : 0;
+      case add: return Values::from([&](int i) { return a[i] + b[i]; });
+      case subtract: return Values::from([&](int i) { return a[i] - b[i]; });
+      case multiply: return Values::from([&](int i) { return a[i] * b[i]; });
+      case divide: return Values::from([&](int i) { return a[i] / b[i]; });
+      case minimum: return Values::from([&](int i) { return combine(Reduction::minimum, a[i], b[i]); });
+      case maximum: return Values::from([&](int i) { return combine(Reduction::maximum, a[i], b[i]); });
+      default: return Values::from([&](int i) { return compare(function, a[i], b[i]) ? 1.0F : 0.0F; });
     }
   }
 
-  TROUPE_HOST_DEVICE static float rounded(float value, ElementType element) {
-    if (element == ElementType::float32) return value;
-    if (element == ElementType::boolean) return value != 0 ? 1 : 0;
-    return element == ElementType::float16 ? from_float16(to_float16(value))
-                                           : from_bfloat16(to_bfloat16(value));
+  template <class Values>
+  TROUPE_HOST_DEVICE static Values rounded(const Values& x, ElementType element) {
+    switch (element) {
+      case ElementType::float32: return x;
+      case ElementType::float16: return Values::from([&](int i) { return from_float16(to_float16(x[i])); });
+      case ElementType::bfloat16:
+        return Values::from([&](int i) { return from_bfloat16(to_bfloat16(x[i])); });
+      default: return Values::from([&](int i) { return x[i] != 0 ? 1.0F : 0.0F; });
+    }
   }
 };
 

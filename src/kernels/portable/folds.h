@@ -5,10 +5,11 @@
 namespace troupe::kernels::portable {
 
 /// Folds each result's values in one or more chunks. Row number `chunk * results + result` gives that element
-/// of the output.
+/// of the output, or that octet of results which lie side by side.
 struct ReduceWork {
   static constexpr Form form = Form::rows;
   static constexpr Types types = Types::all;
+  static constexpr bool widens = true;
 
   Reduction reduction;
   ElementType from;
@@ -19,16 +20,21 @@ struct ReduceWork {
   std::int64_t length;
   std::int64_t chunk_length;
 
-  template <class T, class Team>
+  template <class T, int Size = 1, class Team>
   TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
+    using Values = Lanes<T, Size>;
     std::int64_t chunk = index;
-    const std::int64_t start = kept(peel(chunk, results))[0];
+    const std::int64_t start = kept(peel(chunk, results / Size) * Size)[0];
     const std::int64_t first = chunk * chunk_length;
-    const T total = team.fold(
-        smaller(chunk_length, length - first), identity_of<T>(reduction, to),
-        [&](std::int64_t i) { return load<T>(buffers.inputs[0], from, start + folded(first + i)[0]); },
-        [&](T a, T b) { return combine(reduction, a, b); });
-    team.each(1, [&](std::int64_t) { store(buffers.output, to, index, total); });
+    const auto values_at = [&](std::int64_t i) -> Values {
+      const Strip strip{buffers.inputs[0], from, start + folded(first + i)[0]};
+      return Tile<T, Size, 1>([&](int) { return strip; })[0];
+    };
+    const Values total =
+        team.fold(smaller(chunk_length, length - first),
+                  Values::from([&](int) { return identity_of<T>(reduction, to); }), values_at,
+                  [&](const Values& a, const Values& b) { return combine_lanes(reduction, a, b); });
+    team.each(1, [&](std::int64_t) { total.write({buffers.output, to, index * Size}); });
   }
 };
 
@@ -89,60 +95,6 @@ struct ScanWork {
                       load<T>(buffers.inputs[0], lines.element, line[0] + i * lines.strides[0]));
       store(buffers.output, lines.element, line[1] + i * lines.strides[1], total);
     }
-  }
-};
-
-struct SoftmaxWork {
-  static constexpr Form form = Form::rows;
-  static constexpr Types types = Types::floating;
-
-  bool logarithm;
-  Lines lines;
-
-  template <class T, class Team>
-  TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
-    const Offsets<2> line = lines.walk(index);
-    const auto x = [&](std::int64_t i) {
-      return load<T>(buffers.inputs[0], lines.element, line[0] + i * lines.strides[0]);
-    };
-    const T peak = team.fold(lines.length, T(-INFINITY), x, [](T a, T b) { return b > a ? b : a; });
-    const T total = sum_over<T>(team, lines.length, [&](std::int64_t i) { return std::exp(x(i) - peak); });
-    const T log_total = std::log(total);
-    team.each(lines.length, [&](std::int64_t i) {
-      const T shifted = x(i) - peak;
-      store(buffers.output, lines.element, line[1] + i,
-            logarithm ? shifted - log_total : std::exp(shifted) / total);
-    });
-  }
-};
-
-struct NormalizeWork {
-  static constexpr Form form = Form::rows;
-  static constexpr Types types = Types::floating;
-
-  Normalize normalize;
-  Lines lines;
-  bool has_bias;
-  std::int64_t scale_stride;
-  std::int64_t bias_stride;
-
-  template <class T, class Team>
-  TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
-    const Offsets<2> line = lines.walk(index);
-    const auto x = [&](std::int64_t i) {
-      return load<T>(buffers.inputs[0], lines.element, line[0] + i * lines.strides[0]);
-    };
-    const T mean = normalize.centered ? sum_over<T>(team, lines.length, x) / T(lines.length) : 0;
-    const T squares = sum_over<T>(team, lines.length, [&](std::int64_t i) {
-      const T y = x(i) - mean;
-      return y * y;
-    });
-    const T factor = 1 / std::sqrt(squares / T(lines.length) + T(normalize.epsilon));
-    team.each(lines.length, [&](std::int64_t i) {
-      const T scale = load<T>(buffers.inputs[1], lines.element, i * scale_stride);
-      const T bias = has_bias ? load<T>(buffers.inputs[2], lines.element, i * bias_stride) : 0;
-      store(buffers.output, lines.element, line[1] + i, (x(i) - mean) * factor * scale + bias);
-    });
   }
 };
 

@@ -4,26 +4,33 @@
 
 namespace troupe::kernels::portable {
 
-/// Copies a view of the input to a view of the output.
+/// Copies a view of the input to a view of the output. In octets, rows may have any length and alignment.
 struct CopyWork {
   static constexpr Form form = Form::items;
   static constexpr Types types = Types::none;
+  static constexpr bool widens = true;
 
   ElementType element;
   Walk<2> walk;
   Offsets<2> first;
 
-  template <class>
+  template <class, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
-    const Offsets<2> offsets = walk(index);
-    store_bits(buffers.output, element, first[1] + offsets[1],
-               load_bits(buffers.inputs[0], element, first[0] + offsets[0]));
+    const std::int64_t length = Size == 1 ? 1 : walk.size();
+    const std::int64_t number = Size == 1 ? 0 : peel(index, Run<Size>::count_in(length));
+    const Offsets<2> row = walk(index * length);
+    const Run<Size> run(number, length, first[1] + row[1]);
+    const auto stride = static_cast<int>(walk.stride(0));
+    copy_strip<Size>({buffers.inputs[0], element, first[0] + row[0] + run.first * stride, run.count, stride},
+                     {buffers.output, element, first[1] + row[1] + run.first, run.count});
   }
 };
 
+/// An octet shares its index, as in an embedding.
 struct GatherWork {
   static constexpr Form form = Form::items;
   static constexpr Types types = Types::none;
+  static constexpr bool widens = true;
 
   ElementType element;
   bool wraps;
@@ -31,22 +38,25 @@ struct GatherWork {
   std::int64_t size;
   std::int64_t stride;
 
-  template <class>
+  template <class, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
-    const Offsets<2> offsets = walk(index);
+    const Offsets<2> offsets = walk(index * Size);
     std::int64_t chosen = at<std::int64_t>(buffers.inputs[1], offsets[1]);
     const bool exists = buffers.admit(chosen, size, wraps);
-    store_bits(buffers.output, element, index,
-               exists ? load_bits(buffers.inputs[0], element, offsets[0] + chosen * stride) : 0);
+    copy_strip<Size>(
+        {buffers.inputs[0], element, exists ? offsets[0] + chosen * stride : 0, exists ? Size : 0},
+        {buffers.output, element, index * Size});
   }
 };
 
 /// An item reads one line of indices in order, and applies the updates whose targets it owns. So no two items
 /// write one element, the order is fixed without atomics, and the number of owners cannot change the result.
-/// Having nowhere else to keep a total, it rounds to the element type after each update.
+/// Having nowhere else to keep a total, it rounds to the element type after each update. An octet is
+/// of lines that share their indices.
 struct ScatterWork {
   static constexpr Form form = Form::items;
   static constexpr Types types = Types::all;
+  static constexpr bool widens = true;
 
   Reduction reduction;
   ElementType element;
@@ -57,17 +67,17 @@ struct ScatterWork {
   std::int64_t size;
   std::int64_t owners;  ///< Of a line's targets; a power of two.
 
-  template <class T>
+  template <class T, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
     std::int64_t owner = index;
-    const Offsets<3> line = walk(peel(owner, lines));
+    const Offsets<3> line = walk(peel(owner, lines / Size) * Size);
     for (std::int64_t i = 0; i < length; ++i) {
       std::int64_t chosen = at<std::int64_t>(buffers.inputs[1], line[1] + i * strides[1]);
       if (!buffers.admit(chosen, size, true) || (chosen & (owners - 1)) != owner) continue;
-      const std::int64_t target = line[0] + chosen * strides[0];
-      const T update = load<T>(buffers.inputs[2], element, line[2] + i * strides[2]);
-      store(buffers.output, element, target,
-            combine(reduction, load<T>(buffers.output, element, target), update));
+      const Strip target{buffers.output, element, line[0] + chosen * strides[0]};
+      const Strip update{buffers.inputs[2], element, line[2] + i * strides[2]};
+      const Tile<T, Size, 2> tile([&](int which) { return which == 0 ? target : update; });
+      combine_lanes(reduction, tile[0], tile[1]).write(target);
     }
   }
 };

@@ -23,29 +23,39 @@
 //
 //   struct Team {
 //     // Gives every member the same fold of item(0) to item(count - 1), in an order that `count` decides.
-//     // `join` is commutative and associative but for rounding. A Value is 4, 8 or 16 plain bytes.
+//     // `join` is commutative and associative but for rounding. A Value is up to 8 plain words.
 //     Value fold(std::int64_t count, Value identity, Item item, Join join) const;
 //     // Calls item(index) once for each index below `count`.
 //     void each(std::int64_t count, Item item) const;
 //   };
 namespace troupe::kernels::portable {
 
-template <class Work, class T>
+template <class Work, class T, int Size = 1>
 struct Items {
   Work work;
   Buffers buffers;
 
-  TROUPE_HOST_DEVICE void operator()(std::int64_t index) const { work.template item<T>(buffers, index); }
+  TROUPE_HOST_DEVICE void operator()(std::int64_t index) const {
+    if constexpr (Size == 1) {
+      work.template item<T>(buffers, index);
+    } else {
+      work.template item<T, Size>(buffers, index);
+    }
+  }
 };
 
-template <class Work, class T>
+template <class Work, class T, int Size = 1>
 struct Rows {
   Work work;
   Buffers buffers;
 
   template <class Team>
   TROUPE_HOST_DEVICE void operator()(const Team& team, std::int64_t index) const {
-    work.template row<T>(team, buffers, index);
+    if constexpr (Size == 1) {
+      work.template row<T>(team, buffers, index);
+    } else {
+      work.template row<T, Size>(team, buffers, index);
+    }
   }
 };
 
@@ -66,6 +76,9 @@ class PortableKernel final : public Kernel {
  private:
   template <class Work>
   void choose_type(const Work& work, const Step& step, const Buffers& buffers) const {
+    if constexpr (requires { Work::widens; }) {
+      if (step.is_wide) return run<float, octet_size>(work, step, buffers);
+    }
     if constexpr (Work::types == Types::all) {
       if (step.element == ElementType::uint64) return run<std::uint64_t>(work, step, buffers);
       if (!is_floating(step.element)) return run<std::int64_t>(work, step, buffers);
@@ -76,13 +89,13 @@ class PortableKernel final : public Kernel {
     run<float>(work, step, buffers);
   }
 
-  template <class T, class Work>
+  template <class T, int Size = 1, class Work>
   void run(const Work& work, const Step& step, const Buffers& buffers) const {
     static_assert(std::is_trivially_copyable_v<Work> && sizeof(Work) + sizeof(Buffers) < 1024);
     if constexpr (Work::form == Form::items) {
-      launcher_.map(step.count, Items<Work, T>{work, buffers});
+      launcher_.map(step.count, Items<Work, T, Size>{work, buffers});
     } else {
-      launcher_.rows(step.count, step.row_length, Rows<Work, T>{work, buffers});
+      launcher_.rows(step.count, step.row_length, Rows<Work, T, Size>{work, buffers});
     }
   }
 
@@ -92,7 +105,7 @@ class PortableKernel final : public Kernel {
 
 /// The kernel needs `portable::workspace_bytes(call)` of workspace.
 template <class Launcher>
-std::unique_ptr<Kernel> prepare(Launcher launcher, const Call& call, Width width = Width::wide) {
+std::unique_ptr<Kernel> prepare(Launcher launcher, const Call& call, Width width) {
   return std::make_unique<PortableKernel<Launcher>>(std::move(launcher), call, width);
 }
 

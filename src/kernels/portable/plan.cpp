@@ -3,14 +3,25 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 
 #include "base/errors.h"
 #include "kernels/attention.h"
+#include "kernels/contracts.h"
 #include "kernels/epilogue.h"
 #include "kernels/plain_attention.h"
 
 namespace troupe::kernels::portable {
 namespace {
+
+/// The element type that holds a partial result without rounding it.
+ElementType unrounded(ElementType element) {
+  return element == ElementType::float16 || element == ElementType::bfloat16 ? ElementType::float32 : element;
+}
+
+bool computes_in_octets(ElementType element, Width width) {
+  return width == Width::wide && unrounded(element) == ElementType::float32;
+}
 
 /// How a Reduce is shared out. Where results are too few to fill a GPU, each is folded in chunks first.
 struct Folding {
@@ -19,12 +30,13 @@ struct Folding {
   std::int64_t results = 0;
   std::int64_t length = 0;
   bool by_teams = false;
+  bool is_wide = false;
   std::int64_t chunk_length = 0;
   std::int64_t chunks = 1;
 
-  Folding(const Operand& x, const Axes& axes) {
+  Folding(const Operand& x, const Reduce& reduce, Width width) {
     for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
-      Layout& side = std::ranges::count(axes, static_cast<std::int64_t>(axis)) > 0 ? folded : kept;
+      Layout& side = std::ranges::count(reduce.axes, static_cast<std::int64_t>(axis)) > 0 ? folded : kept;
       side.shape.push_back(x.shape[axis]);
       side.strides[0].push_back(x.strides[axis]);
     }
@@ -34,19 +46,30 @@ struct Folding {
     chunk_length = length = element_count(folded.shape);
     const bool lie_side_by_side = kept.shape.back() >= 16 && std::abs(kept.strides[0].back()) == 1;
     by_teams = length >= 32 && !lie_side_by_side;
+    is_wide = computes_in_octets(x.element, width) && reduce.reduction == Reduction::sum &&
+              lie_side_by_side && kept.strides[0].back() == 1 && kept.shape.back() % octet_size == 0;
 
-    const std::int64_t wanted = (by_teams ? 1024 : 65536) / std::max<std::int64_t>(results, 1);
-    const std::int64_t affordable = length / (by_teams ? 4096 : 64);
+    // A thread waits for each of its loads in turn, so the columns of a matrix are cut short.
+    const std::int64_t wanted = (is_wide    ? 1 << 21
+                                 : by_teams ? 1024
+                                            : 65536) /
+                                std::max<std::int64_t>(results, 1);
+    const std::int64_t affordable = length / (is_wide ? 16 : by_teams ? 4096 : 64);
     if (results == 0 || std::min(wanted, affordable) < 2) return;
     chunk_length = divide_up(length, std::min(wanted, affordable));
     chunks = divide_up(length, chunk_length);
   }
-};
 
-/// The element type that holds a partial result without rounding it.
-ElementType unrounded(ElementType element) {
-  return element == ElementType::float16 || element == ElementType::bfloat16 ? ElementType::float32 : element;
-}
+  /// The folding of the chunks' results, in one go.
+  Folding rest(ElementType partial, Reduction reduction) const {
+    Folding next(Operand::dense({partial, {chunks, results}}), {reduction, {0}}, Width::narrow);
+    next.chunks = 1;
+    next.chunk_length = next.length;
+    next.is_wide = is_wide;
+    if (is_wide) next.by_teams = chunks >= 32;
+    return next;
+  }
+};
 
 Volume volume_of(const Operand& operand) {
   Volume volume{{1, 1, 1, 1, 1}, {}};
@@ -80,7 +103,13 @@ class Planner {
         breadth_(breadth),
         width_(width) {}
 
-  std::vector<Step> finish() && {
+  std::vector<Step> plan(const Call& call) && {
+    const std::optional<Chain::Link> link = as_link(call, 0);
+    if (link && chains_in_octets()) {
+      (*this)(Chain{{*link}});
+    } else {
+      std::visit(*this, call.primitive);
+    }
     std::erase_if(steps_, [](const Step& step) { return step.count == 0; });
     return std::move(steps_);
   }
@@ -88,28 +117,14 @@ class Planner {
   void operator()(const Unary& unary) {
     const UnaryFunction function = unary.function;
     ensure(is_floating(element_) || function <= UnaryFunction::relu, "that function takes floating point");
-    const Layout layout = elementwise();
-    const bool is_activation = function == UnaryFunction::relu || function == UnaryFunction::logistic ||
-                               function >= UnaryFunction::gelu;
-    if (is_activation && suits_octets(layout) && layout.strides[0].back() == 1) {
-      add(WideUnaryWork{function, element_, {layout.shape, layout.strides}}, count_ / Octet::size);
-    } else {
-      add(UnaryWork{function, element_, {layout.shape, layout.strides}}, count_);
-    }
+    add(UnaryWork{function, element_, {output_.shape, elementwise_strides()}}, count_);
   }
 
   void operator()(const Binary& binary) {
     const BinaryFunction function = binary.function;
     ensure(!is_floating(element_) || function < BinaryFunction::bit_and || is_comparison(function),
            "that function takes integers");
-    const Layout layout = elementwise();
-    if (function <= BinaryFunction::divide && suits_octets(layout)) {
-      const auto stride = [&](int input) { return static_cast<int>(layout.strides[input].back()); };
-      add(WideBinaryWork{function, element_, {layout.shape, layout.strides}, {stride(0), stride(1)}},
-          count_ / Octet::size);
-    } else {
-      add(BinaryWork{function, element_, {layout.shape, layout.strides}}, count_);
-    }
+    add(BinaryWork{function, element_, {output_.shape, elementwise_strides()}}, count_);
   }
 
   void operator()(const Select& /*select*/) {
@@ -118,13 +133,7 @@ class Planner {
 
   void operator()(const Cast& /*cast*/) {
     if (element_ == output_.element) return copy_whole();
-    const Layout layout = elementwise();
-    if (suits_octets(layout) && layout.strides[0].back() == 1 &&
-        unrounded(output_.element) == ElementType::float32) {
-      add(WideCastWork{element_, output_.element, {layout.shape, layout.strides}}, count_ / Octet::size);
-    } else {
-      add(CastWork{element_, output_.element, {layout.shape, layout.strides}}, count_);
-    }
+    add(CastWork{element_, output_.element, {output_.shape, elementwise_strides()}}, count_);
   }
 
   void operator()(const Iota& /*iota*/) { add(IotaWork{element_}, count_); }
@@ -165,11 +174,8 @@ class Planner {
     const Walk<2> walk{output_.shape, {with_axis(data.strides, gather.axis, 0), inputs_[1].strides}};
     const std::int64_t size = data.shape[gather.axis];
     const std::int64_t stride = data.strides[gather.axis];
-    if (suits_packets(walk) && walk.stride(1) == 0) {
-      add(WideGatherWork{element_, gather.wraps, walk, size, stride}, count_ / Packet::size(element_));
-    } else {
-      add(GatherWork{element_, gather.wraps, walk, size, stride}, count_);
-    }
+    const bool is_wide = moves_in_octets() && takes_whole_rows(walk);
+    add_items(GatherWork{element_, gather.wraps, walk, size, stride}, count_, is_wide);
   }
 
   void operator()(const Scatter& scatter) {
@@ -184,21 +190,22 @@ class Planner {
     const auto owners = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(useful));
     const Walk<3> walk{starts, {output_.strides, inputs_[1].strides, inputs_[2].strides}};
     const Offsets<3> strides{{output_.strides[axis], inputs_[1].strides[axis], inputs_[2].strides[axis]}};
-    add(ScatterWork{scatter.reduction, element_, walk, strides, lines, length, size, owners}, lines * owners);
+    const bool is_wide = computes_in_octets(element_, width_) && scatter.reduction == Reduction::sum &&
+                         takes_whole_rows(walk) && walk.stride(2) == 1;
+    add_items(ScatterWork{scatter.reduction, element_, walk, strides, lines, length, size, owners},
+              lines * owners, is_wide);
   }
 
   void operator()(const Reduce& reduce) {
-    const Folding first(inputs_[0], reduce.axes);
+    const Folding first(inputs_[0], reduce, width_);
     if (first.chunks == 1) {
       fold(reduce.reduction, first, element_, element_);
       return;
     }
     const ElementType partial = unrounded(element_);
     fold(reduce.reduction, first, element_, partial).output = workspace_slot;
-    Folding second(Operand::dense({partial, {first.chunks, first.results}}), {0});
-    second.chunks = 1;
-    second.chunk_length = second.length;
-    fold(reduce.reduction, second, partial, element_).inputs[0] = workspace_slot;
+    fold(reduce.reduction, first.rest(partial, reduce.reduction), partial, element_).inputs[0] =
+        workspace_slot;
   }
 
   void operator()(const ArgReduce& choice) {
@@ -264,31 +271,18 @@ class Planner {
     add(PoolWork{pool.kind, element_, slide_of(pool.window, inputs_[0], output_)}, count_);
   }
 
-  void operator()(const Softmax& softmax) {
-    ensure(is_floating(element_), "softmax takes floating point");
-    const Lines lines = lines_along(std::ssize(output_.shape) - 1);
-    add(SoftmaxWork{softmax.logarithm, lines}, count_of(lines), lines.length);
-  }
+  void operator()(const Softmax& softmax) { add_rows(SoftmaxRule{softmax}); }
 
-  void operator()(const Normalize& normalize) {
-    ensure(is_floating(element_), "normalisation takes floating point");
-    const Lines lines = lines_along(std::ssize(output_.shape) - 1);
-    add(NormalizeWork{normalize, lines, inputs_.size() > 2, vector_stride(1), vector_stride(2)},
-        count_of(lines), lines.length);
-  }
+  void operator()(const Normalize& normalize) { add_rows(NormalizeRule{normalize}); }
 
   void operator()(const Dequantize& dequantize) { add(DequantizeWork{dequantize, inputs_, output_}, count_); }
 
-  void operator()(const SoftmaxGradient& gradient) {
-    add_rows(SoftmaxGradientWork{row_operands(), gradient});
-  }
+  void operator()(const SoftmaxGradient& gradient) { add_rows(SoftmaxGradientRule{gradient}); }
 
-  void operator()(const NormalizeGradient& gradient) {
-    add_rows(NormalizeGradientWork{row_operands(), gradient});
-  }
+  void operator()(const NormalizeGradient& gradient) { add_rows(NormalizeGradientRule{gradient}); }
 
   void operator()(const LogLikelihood& likelihood) {
-    add_rows(LogLikelihoodWork{row_operands(), likelihood.wraps});
+    add_rows(LogLikelihoodRule{likelihood.wraps, /*gives_gradient=*/inputs_.size() > 2});
   }
 
   void operator()(const LogLikelihoodGradient& gradient) { (*this)(gradient.likelihood); }
@@ -300,30 +294,21 @@ class Planner {
 
   void operator()(const AttentionWeights& weights) {
     const Shape& shape = inputs_[0].shape;
-    add_rows(AttentionWeightsWork{row_operands(), weights.attention.scale, shape[2],
+    add_rows(AttentionWeightsRule{weights.attention.scale, shape[2],
                                   weights.attention.diagonal.value_or(shape[3]), weights.gives_statistics});
   }
 
   void operator()(const Chain& chain) {
-    Layout layout = elementwise();
-    const bool by_octets = output_.element != ElementType::boolean && lies_in_octets(layout);
-    layout.strides.resize(Chain::inputs_max, layout.strides[0]);
-    ChainWork work{.link_count = static_cast<int>(chain.links.size()),
-                   .input_count = static_cast<int>(inputs_.size()),
-                   .walk = {layout.shape, layout.strides},
-                   .width = by_octets ? Octet::size : 1};
+    ChainWork work{.link_count = static_cast<int>(chain.links.size()), .inputs = inputs_over(elementwise())};
     std::ranges::copy(chain.links, work.links);
-    for (std::size_t input = 0; input < inputs_.size(); ++input) {
-      work.elements[input] = inputs_[input].element;
-      work.strides[input] = by_octets ? static_cast<int>(layout.strides[input].back()) : 0;
-    }
-    add(work, count_ / work.width);
+    add_items(work, count_, chains_in_octets());
   }
 
   void operator()(const Update& update) {
     ensure(is_floating(element_), "an optimizer takes floating point");
-    add(UpdateWork{update, element_, inputs_.size() > 2, count_}, divide_up(count_, UpdateWork::row_length),
-        std::min(count_, UpdateWork::row_length));
+    add_runs(UpdateWork{update, element_, inputs_.size() > 2, count_},
+             divide_up(count_, UpdateWork::row_length), std::min(count_, UpdateWork::row_length),
+             computes_in_octets(element_, width_));
   }
 
  private:
@@ -332,35 +317,56 @@ class Planner {
     return steps_.back();
   }
 
-  template <class Work>
-  void add_rows(const Work& work) {
-    ensure(is_floating(element_), "that primitive takes floating point");
-    const Shape& shape = inputs_[0].shape;
-    add(work, count_ == 0 ? 0 : element_count({shape.begin(), shape.end() - 1}), shape.back());
+  /// `count` is in elements.
+  Step& add_items(const AnyWork& work, std::int64_t count, bool is_wide, std::int64_t row_length = 0) {
+    Step& step = add(work, is_wide ? count / octet_size : count, row_length);
+    step.is_wide = is_wide;
+    return step;
   }
 
-  RowOperands row_operands() const {
-    const Shape& shape = inputs_[0].shape;
-    RowOperands operands{
-        .output_element = output_.element, .count = static_cast<int>(inputs_.size()), .length = shape.back()};
-    std::vector<Strides> strides(std::size(operands.elements), inputs_[0].strides);
-    for (std::size_t input = 0; input < inputs_.size(); ++input) {
-      strides[input] = inputs_[input].strides;
-      operands.strides.of[input] = strides[input].back();
-      operands.elements[input] = inputs_[input].element;
+  /// A team that goes by octets is a quarter of the size, so that one warp takes a row of most models.
+  void add_runs(const AnyWork& work, std::int64_t count, std::int64_t length, bool is_wide) {
+    add(work, count, is_wide ? length / 4 : length).is_wide = is_wide;
+  }
+
+  /// Inputs that lack the outer axes or the last one are broadcast along them.
+  template <class Rule>
+  void add_rows(const Rule& rule) {
+    ensure(is_floating(element_), "that primitive takes floating point");
+    Layout layout{inputs_[0].shape, {}};
+    for (const Operand& input : inputs_) {
+      Strides& strides = layout.strides.emplace_back(layout.shape.size() - input.shape.size(), 0);
+      strides.insert(strides.end(), input.strides.begin(), input.strides.end());
+      if (input.shape.back() == 1) strides.back() = 0;
     }
-    operands.walk = {with_axis(shape, std::ssize(shape) - 1, 1), strides};
-    return operands;
+    const std::int64_t length = std::exchange(layout.shape.back(), 1);
+    const bool is_wide =
+        computes_in_octets(element_, width_) && length >= octet_size && has_plain_rows(layout);
+    add_runs(RowWork<Rule>{{inputs_over(layout), output_.element, length}, rule},
+             count_ == 0 ? 0 : element_count(layout.shape), length, is_wide);
+  }
+
+  Inputs inputs_over(Layout layout) const {
+    Inputs inputs{.count = static_cast<int>(inputs_.size())};
+    for (std::size_t input = 0; input < inputs_.size(); ++input) {
+      inputs.strides.of[input] = layout.strides[input].back();
+      inputs.elements[input] = inputs_[input].element;
+    }
+    layout.strides.resize(Inputs::count_max, Strides(layout.shape.size()));
+    inputs.walk = {layout.shape, layout.strides};
+    return inputs;
   }
 
   void copy(Slot input, const Shape& shape, const Strides& from, const Strides& to, Offsets<2> first) {
-    const ElementType element = output_.element;
     const Walk<2> walk{shape, {from, to}};
-    if (suits_packets(walk) && walk.stride(1) == 1) {
-      add(WideCopyWork{element, walk, first}, element_count(shape) / Packet::size(element)).inputs[0] = input;
-    } else {
-      add(CopyWork{element, walk, first}, element_count(shape)).inputs[0] = input;
-    }
+    const std::int64_t length = walk.size();
+    const bool is_wide =
+        moves_in_octets() && length >= octet_size && is_plain(walk.stride(0)) && walk.stride(1) == 1;
+    const std::int64_t count = element_count(shape);
+    Step& step = add(CopyWork{output_.element, walk, first},
+                     is_wide ? count / length * Run<octet_size>::count_in(length) : count);
+    step.inputs[0] = input;
+    step.is_wide = is_wide;
   }
 
   void copy_whole() {
@@ -377,8 +383,8 @@ class Planner {
                           folding.results,
                           folding.length,
                           folding.chunk_length};
-    return add(folding.by_teams ? AnyWork{work} : AnyWork{Alone<ReduceWork>{work}},
-               folding.results * folding.chunks, folding.chunk_length);
+    return add_items(folding.by_teams ? AnyWork{work} : AnyWork{Alone<ReduceWork>{work}},
+                     folding.results * folding.chunks, folding.is_wide, folding.chunk_length);
   }
 
   std::vector<Strides> elementwise_strides() const {
@@ -392,18 +398,27 @@ class Planner {
 
   Layout elementwise() const { return collapse({output_.shape, elementwise_strides()}); }
 
-  bool suits_octets(const Layout& layout) const {
-    return unrounded(element_) == ElementType::float32 && lies_in_octets(layout);
+  static bool is_plain(std::int64_t stride) { return stride == 0 || stride == 1; }
+
+  static bool has_plain_rows(const Layout& layout) {
+    return std::ranges::all_of(layout.strides,
+                               [](const Strides& strides) { return is_plain(strides.back()); });
   }
 
-  bool lies_in_octets(const Layout& layout) const {
-    return width_ == Width::wide && layout.shape.back() % Octet::size == 0 &&
-           std::ranges::all_of(layout.strides,
-                               [](const Strides& s) { return s.back() == 0 || s.back() == 1; });
+  /// Whether each index, in the second tensor of the walk, stands for whole octets of the first.
+  template <int Count>
+  static bool takes_whole_rows(const Walk<Count>& walk) {
+    return walk.stride(0) == 1 && walk.stride(1) == 0 && walk.size() % octet_size == 0;
   }
 
-  bool suits_packets(const Walk<2>& walk) const {
-    return width_ == Width::wide && walk.stride(0) == 1 && walk.size() % Packet::size(output_.element) == 0;
+  bool chains_in_octets() const {
+    if (!computes_in_octets(output_.element, width_)) return false;
+    const Layout layout = elementwise();
+    return layout.shape.back() % octet_size == 0 && has_plain_rows(layout);
+  }
+
+  bool moves_in_octets() const {
+    return width_ == Width::wide && (byte_width(output_.element) == 2 || byte_width(output_.element) == 4);
   }
 
   Lines lines_along(std::int64_t axis) const {
@@ -444,9 +459,7 @@ Buffers Step::bind(const Arguments& arguments) const {
 }
 
 std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width) {
-  Planner planner(call, breadth, width);
-  std::visit(planner, call.primitive);
-  std::vector<Step> steps = std::move(planner).finish();
+  std::vector<Step> steps = Planner(call, breadth, width).plan(call);
   for (const Call& finish : epilogue_of(call)) {
     for (Step& step : plan(finish, breadth, width)) {
       step.inputs[0] = output_slot;
@@ -462,9 +475,10 @@ Bytes workspace_bytes(const Call& call) {
   if (std::holds_alternative<Sort>(call.primitive)) return call.output.bytes();
   const auto* reduce = std::get_if<Reduce>(&call.primitive);
   if (reduce == nullptr) return {};
-  const Folding folding(call.inputs[0], reduce->axes);
-  if (folding.chunks == 1) return {};
-  return Bytes{byte_width(unrounded(call.output.element)) * folding.chunks * folding.results};
+  const auto chunks = [&](Width width) { return Folding(call.inputs[0], *reduce, width).chunks; };
+  const std::int64_t most = std::max(chunks(Width::narrow), chunks(Width::wide));
+  if (most == 1) return {};
+  return TensorType{unrounded(call.output.element), call.output.shape}.bytes() * most;
 }
 
 }  // namespace troupe::kernels::portable

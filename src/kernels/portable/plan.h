@@ -9,21 +9,20 @@
 #include "kernels/portable/dequantize.h"
 #include "kernels/portable/elementwise.h"
 #include "kernels/portable/folds.h"
-#include "kernels/portable/fused_rows.h"
 #include "kernels/portable/indexing.h"
+#include "kernels/portable/row_rules.h"
 #include "kernels/portable/update.h"
-#include "kernels/portable/wide.h"
 #include "kernels/portable/width.h"
 #include "kernels/portable/windows.h"
 
 namespace troupe::kernels::portable {
 
-using AnyWork = std::variant<UnaryWork, BinaryWork, WideUnaryWork, WideBinaryWork, WideCastWork, WideCopyWork,
-                             WideGatherWork, SelectWork, CastWork, IotaWork, RandomWork, CopyWork, GatherWork,
-                             ScatterWork, MergeWork, ReduceWork, Alone<ReduceWork>, ArgReduceWork, ScanWork,
-                             SoftmaxWork, NormalizeWork, SoftmaxGradientWork, NormalizeGradientWork,
-                             LogLikelihoodWork, AttentionWeightsWork, ChainWork, MatMulWork, ConvolutionWork,
-                             WeightGradientWork, PoolWork, DequantizeWork, UpdateWork>;
+using AnyWork = std::variant<UnaryWork, BinaryWork, SelectWork, CastWork, IotaWork, RandomWork, CopyWork,
+                             GatherWork, ScatterWork, MergeWork, ReduceWork, Alone<ReduceWork>, ArgReduceWork,
+                             ScanWork, RowWork<SoftmaxRule>, RowWork<NormalizeRule>,
+                             RowWork<SoftmaxGradientRule>, RowWork<NormalizeGradientRule>,
+                             RowWork<LogLikelihoodRule>, RowWork<AttentionWeightsRule>, ChainWork, MatMulWork,
+                             ConvolutionWork, WeightGradientWork, PoolWork, DequantizeWork, UpdateWork>;
 
 /// Names one of a launch's Arguments: an input by its number, or one of these.
 using Slot = int;
@@ -38,6 +37,7 @@ struct Step {
   std::int64_t row_length = 0;
   Slot inputs[4] = {0, 1, 2, 3};
   Slot output = output_slot;
+  bool is_wide = false;           ///< It goes by octets.
   bool is_idle_in_place = false;  ///< A dense copy has nothing to do if its two sides are one memory.
 
   Buffers bind(const Arguments& arguments) const;
@@ -47,6 +47,7 @@ struct Step {
 /// changes neither the result nor the workspace.
 std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width = Width::narrow);
 
+/// Enough for either width.
 Bytes workspace_bytes(const Call& call);
 
 }  // namespace troupe::kernels::portable

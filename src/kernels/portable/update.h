@@ -39,6 +39,7 @@ struct Coefficients {
 struct UpdateWork {
   static constexpr Form form = Form::rows;
   static constexpr Types types = Types::floating;
+  static constexpr bool widens = true;
   static constexpr std::int64_t row_length = 16384;
 
   Update update;
@@ -46,31 +47,51 @@ struct UpdateWork {
   bool has_state;
   std::int64_t count;
 
-  template <class T, class Team>
+  template <class T, int Size = 1, class Team>
   TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
     const Coefficients<T> c(update, &at<double>(buffers.inputs[1], 0));
     const std::int64_t start = index * row_length;
-    team.each(smaller(count - start, +row_length), [&](std::int64_t i) { step(c, buffers, start + i); });
+    const std::int64_t length = smaller(count - start, +row_length);
+    team.each(Run<Size>::count_in(length, start), [&](std::int64_t number) {
+      const Run<Size> run(number, length, start);
+      step<T, Size>(c, buffers, start + run.first, run.count);
+    });
   }
 
-  template <class T>
-  TROUPE_HOST_DEVICE void step(const Coefficients<T>& c, const Buffers& buffers, std::int64_t i) const {
-    const T gradient = load<T>(buffers.inputs[0], element, i) * c.gradient_factor;
-    T weight = load<T>(buffers.output, element, i);
-    T first = has_state ? load<T>(buffers.inputs[2], element, i) * c.first_keep : 0;
-    if (update.rule == Update::Rule::sgd) {
-      first += gradient + c.decay * weight;
-      weight -= c.step_size * first;
-    } else {
-      first += c.first_take * gradient;
-      const T second =
-          load<T>(buffers.inputs[3], element, i) * c.second_keep + c.second_take * gradient * gradient;
-      weight = weight * c.decay - c.step_size * first / (std::sqrt(second) * c.second_correction + c.epsilon);
-      store(buffers.inputs[3], element, i, second);
+ private:
+  /// The weight takes the place of the settings among the inputs.
+  enum Role : std::uint8_t { gradient, weight, first, second };
+
+  template <class T, int Size>
+  TROUPE_HOST_DEVICE void step(const Coefficients<T>& c, const Buffers& buffers, std::int64_t start,
+                               int length) const {
+    const bool is_sgd = update.rule == Update::Rule::sgd;
+    const auto strip_of = [&](int operand) {
+      const bool exists = operand == second ? !is_sgd : operand != first || has_state;
+      return Strip{operand == weight ? buffers.output : buffers.inputs[operand], element, start,
+                   exists ? length : 0};
+    };
+    Tile<T, Size, 4> x(strip_of);
+    TROUPE_UNROLL
+    for (int i = 0; i < Size; ++i) {
+      const T g = x[gradient][i] * c.gradient_factor;
+      T& w = x.of[weight].of[i];
+      T& m = x.of[first].of[i];
+      T& v = x.of[second].of[i];
+      m *= c.first_keep;
+      if (is_sgd) {
+        m += g + c.decay * w;
+        w -= c.step_size * m;
+      } else {
+        m += c.first_take * g;
+        v = v * c.second_keep + c.second_take * g * g;
+        w = w * c.decay - c.step_size * m / (std::sqrt(v) * c.second_correction + c.epsilon);
+      }
     }
-    if (has_state) store(buffers.inputs[2], element, i, first);
-    store(buffers.output, element, i, weight);
-    store(buffers.inputs[0], element, i, T(0));
+    if (!is_sgd) x[second].write(strip_of(second));
+    if (has_state) x[first].write(strip_of(first));
+    x[weight].write(strip_of(weight));
+    Lanes<T, Size>{}.write(strip_of(gradient));
   }
 };
 

@@ -66,8 +66,10 @@ class Walk {
   int rank() const { return rank_; }
 
   /// Counted from the innermost axis, which is 0.
-  std::int64_t size(int from_end = 0) const { return sizes_[rank_ - 1 - from_end]; }
-  std::int64_t stride(int tensor, int from_end = 0) const { return strides_[rank_ - 1 - from_end][tensor]; }
+  TROUPE_HOST_DEVICE std::int64_t size(int from_end = 0) const { return sizes_[rank_ - 1 - from_end]; }
+  TROUPE_HOST_DEVICE std::int64_t stride(int tensor, int from_end = 0) const {
+    return strides_[rank_ - 1 - from_end][tensor];
+  }
 
  private:
   int rank_ = 1;

@@ -4,7 +4,7 @@
 
 namespace troupe::kernels::portable {
 
-/// Whether to use the works of wide.h where they suit.
+/// Whether a thread takes one element at a time, or eight where it can. That changes the order of sums.
 enum class Width : std::uint8_t { narrow, wide };
 
 }  // namespace troupe::kernels::portable

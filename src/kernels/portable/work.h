@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/kernel.h"
-#include "kernels/portable/scalars.h"
+#include "kernels/portable/lanes.h"
 #include "kernels/portable/walk.h"
 
 // A work is a trivially copyable description of one launch, with no address in it. It has one of
@@ -13,7 +13,8 @@
 //   template <class T, class Team> void row(const Team&, const Buffers&, std::int64_t index) const;
 //
 // where T is the type to compute in. Items, like rows, are independent, and neighbours touch neighbouring
-// memory. launch.h says what a Team is.
+// memory. launch.h says what a Team is. A work that `widens` has `int Size = 1` after T, and is also compiled
+// for float in octets; see lanes.h.
 namespace troupe::kernels::portable {
 
 enum class Form : std::uint8_t { items, rows };
@@ -50,6 +51,22 @@ struct Buffers {
   }
 };
 
+/// How the inputs of a work lie, where they all have one shape.
+struct Inputs {
+  static constexpr int count_max = 4;
+
+  Walk<count_max> walk;
+  Offsets<count_max> strides;  ///< Along the innermost axis.
+  ElementType elements[count_max];
+  int count;
+
+  /// An input that is absent reads as 0.
+  TROUPE_HOST_DEVICE Strip strip(const Buffers& buffers, int input, std::int64_t first, int length) const {
+    return {buffers.inputs[input], elements[input], first, input < count ? length : 0,
+            static_cast<int>(strides[input])};
+  }
+};
+
 /// A team of one.
 struct SerialTeam {
   template <class Value, class Item, class Combine>
@@ -81,12 +98,13 @@ template <class Work>
 struct Alone {
   static constexpr Form form = Form::items;
   static constexpr Types types = Work::types;
+  static constexpr bool widens = true;
 
   Work work;
 
-  template <class T>
+  template <class T, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
-    work.template row<T>(SerialTeam{}, buffers, index);
+    work.template row<T, Size>(SerialTeam{}, buffers, index);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cudnn_frontend.h>
 
 #include "base/errors.h"
+#include "base/log.h"
 #include "kernels/cuda/vendor.h"
 #include "memory/cuda/runtime.h"
 
@@ -29,27 +30,41 @@ class CudnnAttention final : public Kernel {
   }
 
   /// Takes the heuristics' first plan that needs no more workspace, and compiles it.
-  bool choose_plan(Bytes workspace) {
+  frontend::error_t choose_plan(Bytes workspace) {
+    constexpr auto unsupported = frontend::error_code_t::GRAPH_NOT_SUPPORTED;
+    if (!replays_safely()) return {unsupported, "a CUDA graph of it needs a cuDNN newer than 9.15.0"};
     const auto allowed = static_cast<std::int64_t>(workspace.count());
-    if (graph_.validate().is_bad() || graph_.build_operation_graph(handle_).is_bad() ||
-        graph_.create_execution_plans({frontend::HeurMode_t::A}).is_bad()) {
-      return false;
-    }
-    graph_.deselect_workspace_greater_than(allowed);
     std::int64_t needed = 0;
-    return graph_.check_support().is_good() && graph_.build_plans().is_good() &&
-           graph_.get_workspace_size(needed).is_good() && needed <= allowed;
+    frontend::error_t status = graph_.validate();
+    if (status.is_good()) status = graph_.build_operation_graph(handle_);
+    if (status.is_good()) status = graph_.create_execution_plans({frontend::HeurMode_t::A});
+    if (status.is_good()) status = graph_.deselect_workspace_greater_than(allowed).check_support();
+    if (status.is_good()) status = graph_.build_plans();
+    if (status.is_good()) status = graph_.get_workspace_size(needed);
+    if (needed > allowed)
+      return {unsupported, fmt::format("it needs {} bytes of workspace, and has {}", needed, allowed)};
+    return status;
   }
 
   void launch(const Arguments& arguments) const override {
     std::unordered_map<std::int64_t, void*> addresses;
     for (const auto& [role, tensor] : attention_.tensors)
-      addresses[static_cast<std::int64_t>(role)] = tensor.in(arguments);
+      addresses[static_cast<std::int64_t>(role)] = tensor.place.in(arguments);
     frontend::error_t status = graph_.execute(handle_, addresses, arguments.workspace);
     if (status.is_bad()) fail("cuDNN could not attend: {}", status.get_message());
   }
 
  private:
+  /// Up to that version, the front end pads a gradient's keys by lengths that it copies from a temporary on
+  /// the host, which is gone when a graph replays the copy. And replays over many keys can fault unless they
+  /// are causal.
+  bool replays_safely() const {
+    if (cudnnGetVersion() > 91500) return true;
+    const std::int64_t keys = attention_.tensors.at(Role::keys).operand.shape[2];
+    return (!attention_.is_gradient() || keys % 128 == 0) &&
+           (keys <= 1024 || attention_.causal == FusedAttention::Corner::top_left);
+  }
+
   void describe_forward() {
     const bool keeps_statistics = attention_.tensors.contains(Role::statistics);
     auto settings = settings_of<frontend::graph::SDPA_attributes>().set_generate_stats(keeps_statistics);
@@ -71,9 +86,10 @@ class CudnnAttention final : public Kernel {
   }
 
   template <class Settings>
-  Settings settings_of() const {
+  Settings settings_of() {
     Settings settings;
     settings.set_attn_scale(static_cast<float>(attention_.scale));
+    if (attention_.tensors.contains(Role::bias)) settings.set_bias(input(Role::bias));
     if (attention_.causal) {
       settings.set_diagonal_band_right_bound(0).set_diagonal_alignment(
           attention_.causal == FusedAttention::Corner::top_left
@@ -114,12 +130,16 @@ class CudnnFrontend final : public Vendor {
 
   std::unique_ptr<Kernel> prepare(const Recipe& recipe) override {
     auto attention = std::make_unique<CudnnAttention>(handle_.get(), recipe.core.call);
-    if (!attention->choose_plan(recipe.library_workspace)) return nullptr;
-    return attention;
+    frontend::error_t status = attention->choose_plan(recipe.library_workspace);
+    if (status.is_good()) return attention;
+    if (!std::exchange(has_declined_, true))
+      log::warning("attention takes a slower path, since cuDNN declines it: {}", status.get_message());
+    return nullptr;
   }
 
  private:
   memory::cuda::Owned<cudnnHandle_t, cudnnDestroy> handle_;
+  bool has_declined_ = false;
 };
 
 }  // namespace

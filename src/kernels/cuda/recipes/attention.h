@@ -2,13 +2,18 @@
 
 #include <map>
 
+#include "kernels/attention.h"
 #include "kernels/cuda/recipes/recipe.h"
 
 namespace troupe::kernels::cuda {
 
-/// For an Attention or its gradient in 16 bits, with no mask but a causal one, and heads of a size that cuDNN
-/// takes. The core's inputs have rows that are dense and aligned.
+/// For an Attention or its gradient in 16 bits, with heads of a size that cuDNN takes. The core's inputs have
+/// rows that are dense and aligned. In place of a mask it has what AttentionBias gives: for a gradient the
+/// statistics, and then the bias.
 std::optional<Recipe> attention_recipe(const Call& call);
+
+/// As [batch, heads, queries, 1].
+Piece statistics_in(Place record, const AttentionSizes& sizes);
 
 /// The core of that recipe, as cuDNN sees it.
 struct FusedAttention {
@@ -16,6 +21,7 @@ struct FusedAttention {
     queries = 1,
     keys,
     values,
+    bias,
     result,
     statistics,
     result_gradient,
@@ -27,19 +33,11 @@ struct FusedAttention {
   /// The corner of the score matrix through which a causal mask's diagonal runs.
   enum class Corner : std::uint8_t { top_left, bottom_right };
 
-  struct Tensor {
-    Operand operand;  ///< [batch, heads, positions, size]
-    Place place;
-    std::size_t offset = 0;
-
-    std::byte* in(const Arguments& arguments) const { return place.in(arguments) + offset; }
-  };
-
   explicit FusedAttention(const Call& core);
 
   bool is_gradient() const { return tensors.contains(Role::result_gradient); }
 
-  std::map<Role, Tensor> tensors;
+  std::map<Role, Piece> tensors;  ///< Each is [batch, heads, positions, size].
   double scale = 1;
   std::optional<Corner> causal;
 };

@@ -31,20 +31,17 @@ Shape covered_shape(const Window& window, Shape image, const Shape& result) {
 }
 
 /// Moves an image by the window's padding, forwards or backwards, into another shape that is otherwise zero.
-Part shift_image(Recipe& recipe, const Window& window, std::int64_t direction, const Operand& image,
-                 Place place, const Shape& shape) {
-  Pad pad{{0, 0}, Shape(shape.size(), 1)};
+Part shift_image(Recipe& recipe, const Window& window, std::int64_t direction, const Piece& image,
+                 const Piece& output) {
+  Pad pad{{0, 0}, Shape(output.operand.shape.size(), 1)};
   for (const std::int64_t padding : window.padding_before) pad.before.push_back(direction * padding);
-  const TensorType scalar{image.element, {}};
-  const Place zero = recipe.prepare({Iota{}, {}, scalar}, {});
-  return {{pad, {image, aligned_operand(scalar)}, {image.element, shape}}, {place, zero}, {}};
+  return Part::of(pad, {image, recipe.prepare(Iota{}, {}, {image.operand.element, {}})}, output);
 }
 
-void add_dense(Recipe& recipe, const Operand& operand, Place place) {
-  const TensorType type{operand.element, operand.shape};
-  const bool is_usable = operand.is_aligned && is_dense(operand.shape, operand.strides);
-  recipe.core.inputs.push_back(is_usable ? place : recipe.prepare({Cast{}, {operand}, type}, {place}));
-  recipe.core.call.inputs.push_back(aligned_operand(type));
+void add_dense(Recipe& recipe, const Piece& input) {
+  const bool is_usable = input.operand.is_aligned && is_dense(input.operand.shape, input.operand.strides);
+  recipe.take(is_usable ? input.reshaped(input.operand.shape)
+                        : recipe.prepare(Cast{}, {input}, input.type()));
 }
 
 }  // namespace
@@ -82,19 +79,19 @@ std::optional<Recipe> convolution_recipe(const Call& call) {
   recipe.core.call = {core, {}, gives_image ? TensorType{element, padded} : call.output};
   recipe.core.call.allows_tf32 = call.allows_tf32;
 
-  const Place first{Place::Area::input, 0};
   if (is_even || gives_image) {
-    add_dense(recipe, call.inputs[0], first);
+    add_dense(recipe, Piece::of_input(call, 0));
   } else {
-    const Part pad = shift_image(recipe, window, 1, call.inputs[0], first, padded);
-    add_dense(recipe, aligned_operand(pad.call.output), recipe.prepare(pad.call, pad.inputs));
+    const Piece shifted = recipe.reserve({element, padded});
+    recipe.before.push_back(shift_image(recipe, window, 1, Piece::of_input(call, 0), shifted));
+    recipe.take(shifted);
   }
-  add_dense(recipe, call.inputs[1], {Place::Area::input, 1});
+  add_dense(recipe, Piece::of_input(call, 1));
 
   if (!is_even && gives_image) {
-    recipe.core.output = recipe.reserve({element, padded});
-    recipe.after.push_back(
-        shift_image(recipe, window, -1, aligned_operand({element, padded}), recipe.core.output, image));
+    const Piece shifted = recipe.reserve({element, padded});
+    recipe.core.output = shifted.place;
+    recipe.after.push_back(shift_image(recipe, window, -1, shifted, {aligned_operand(call.output), {}}));
   }
   if (call.inputs.size() > 2) {
     Strides strides(result.size(), 0);

@@ -38,12 +38,11 @@ void add_matrices(Recipe& recipe, std::size_t input, const Operand& operand) {
     const bool is_one_matrix = has_one_stride && matrices.strides[0] == 0;
     Operand source = operand;
     if (is_one_matrix) std::fill_n(source.shape.begin(), rows, 1);
-    place = recipe.prepare({Cast{}, {source}, {source.element, source.shape}}, {place});
+    place = recipe.prepare(Cast{}, {{source, place}}, {source.element, source.shape}).place;
     matrices = aligned_operand({matrices.element, matrices.shape});
     if (is_one_matrix) matrices.strides[0] = 0;
   }
-  recipe.core.call.inputs.push_back(matrices);
-  recipe.core.inputs.push_back(place);
+  recipe.take({matrices, place});
 }
 
 /// A batch that shares its right side is one tall product, which fills a GPU better.
@@ -64,15 +63,85 @@ bool is_bias(const Operand& addend) {
   return addend.strides.back() == 1;
 }
 
-void add_addend(Recipe& recipe, const Operand& addend, bool fuses) {
+void add_addend(Recipe& recipe, const Operand& addend, bool is_fast) {
   // A dense addend may be the output's own memory, which a bias must not be.
   const bool is_matrix = is_dense(addend.shape, addend.strides);
-  if (!fuses || !addend.is_aligned || !(is_matrix || is_bias(addend)))
+  if (!is_fast || !addend.is_aligned || !(is_matrix || is_bias(addend)))
     return recipe.accumulate_onto(2, addend);
   Operand& given = recipe.core.call.inputs.emplace_back(aligned_operand(recipe.core.call.output));
   if (!is_matrix) given.strides = {0, 0, 1};
   recipe.core.inputs.push_back({Place::Area::input, 2});
   recipe.accumulates = is_matrix;
+}
+
+bool has_whole_rows(const Operand& matrix) {
+  const auto [by_rows, leading] = order_of(matrix).value();
+  return matrix.is_aligned && leading % row_unit == 0 && matrix.shape[by_rows ? 2 : 1] % row_unit == 0;
+}
+
+/// cuBLASLt's fast kernels want each row to be a multiple of 16 bytes, and its others are several times
+/// slower. Copying is cheaper than that only where each number is used many times.
+bool is_worth_padding(const Recipe& recipe) {
+  constexpr std::int64_t side_min = 128;
+  const Call& core = recipe.core.call;
+  const Shape& shape = core.output.shape;
+  const bool starts_from_output = recipe.accumulates && core.inputs.size() == 2;
+  return byte_width(core.inputs[0].element) == 2 && shape[0] == 1 && !starts_from_output &&
+         std::min({shape[1], shape[2], core.inputs[0].shape[2]}) >= side_min &&
+         !(has_whole_rows(core.inputs[0]) && has_whole_rows(core.inputs[1]) && shape[2] % row_unit == 0);
+}
+
+/// A matrix grown to `shape` by zeros, and in its own order.
+Piece padded(Recipe& recipe, Piece matrix, Shape shape) {
+  if (!order_of(matrix.operand).value().by_rows) {
+    std::swap(shape[1], shape[2]);
+    return padded(recipe, matrix.swapped(1, 2), shape).swapped(1, 2);
+  }
+  const ElementType element = matrix.operand.element;
+  for (const std::int64_t axis : {2, 1}) {
+    const Shape& sizes = matrix.operand.shape;
+    if (sizes[axis] == shape[axis]) continue;
+    const Piece zeros = recipe.prepare(Iota{}, {}, {element, {}})
+                            .broadcast(portable::with_axis(sizes, axis, shape[axis] - sizes[axis]));
+    matrix = recipe.prepare(Concat{axis}, {matrix, zeros},
+                            {element, portable::with_axis(sizes, axis, shape[axis])});
+  }
+  return has_whole_rows(matrix.operand) ? matrix : recipe.prepare(Cast{}, {matrix}, matrix.type());
+}
+
+/// Rounds up each size along which an operand is contiguous, and cuts the result back.
+void pad_rows(Recipe& recipe) {
+  const Part given = recipe.core;
+  const auto input = [&](std::size_t number) {
+    return Piece{given.call.inputs[number], given.inputs[number]};
+  };
+  const auto lies_by_rows = [&](std::size_t number) {
+    return order_of(given.call.inputs[number]).value().by_rows;
+  };
+  const auto grown = [](std::int64_t size, bool is_contiguous) {
+    return is_contiguous ? divide_up(size, row_unit) * row_unit : size;
+  };
+  const auto& [element, shape] = given.call.output;
+  const std::int64_t rows = grown(shape[1], !lies_by_rows(0));
+  const std::int64_t depth = grown(given.call.inputs[0].shape[2], lies_by_rows(0) || !lies_by_rows(1));
+  const std::int64_t columns = grown(shape[2], true);
+  const Shape whole{1, rows, columns};
+
+  recipe.core.inputs.clear();
+  recipe.core.call.inputs.clear();
+  recipe.take(padded(recipe, input(0), {1, rows, depth}));
+  recipe.take(padded(recipe, input(1), {1, depth, columns}));
+  if (recipe.accumulates) {
+    recipe.take(padded(recipe, input(2), whole));
+  } else if (given.inputs.size() > 2) {
+    recipe.take(padded(recipe, input(2).reshaped({1, 1, shape[2]}), {1, 1, columns}).broadcast(whole));
+  }
+  if (whole == shape) return;
+  const Piece result = recipe.reserve({element, whole});
+  recipe.core.call.output = result.type();
+  recipe.core.output = result.place;
+  recipe.after.push_back(Part::of(Cast{}, {result.sliced(1, 0, shape[1]).sliced(2, 0, shape[2])},
+                                  {aligned_operand(given.call.output), {}}));
 }
 
 /// cuBLASLt's GELU takes an approximate tanh, which is close enough only for 16 bits.
@@ -97,7 +166,7 @@ std::optional<MatrixOrder> order_of(const Operand& matrices) {
   return std::nullopt;
 }
 
-std::optional<Recipe> product_recipe(const Call& call, bool fuses) {
+std::optional<Recipe> product_recipe(const Call& call, bool is_fast) {
   const auto& [element, shape] = call.output;
   const std::int64_t results = element_count(shape);
   const std::int64_t depth = call.inputs[0].shape.back();
@@ -111,8 +180,9 @@ std::optional<Recipe> product_recipe(const Call& call, bool fuses) {
   stack_batch(core.inputs[0], core.inputs[1]);
   core.output = {element, portable::with_axis(core.inputs[0].shape, 2, shape.back())};
   core.allows_tf32 = call.allows_tf32;
-  if (call.inputs.size() > 2) add_addend(recipe, call.inputs[2], fuses);
-  if (fuses && is_epilogue(std::get<MatMul>(call.primitive).activation, element)) {
+  if (call.inputs.size() > 2) add_addend(recipe, call.inputs[2], is_fast);
+  if (is_fast && is_worth_padding(recipe)) pad_rows(recipe);
+  if (is_fast && is_epilogue(std::get<MatMul>(call.primitive).activation, element)) {
     core.primitive = call.primitive;
   } else {
     core.primitive = MatMul{};

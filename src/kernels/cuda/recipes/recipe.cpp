@@ -11,20 +11,27 @@
 
 namespace troupe::kernels::cuda {
 
-std::byte* Place::in(const Arguments& arguments) const {
-  if (area == Area::input) return arguments.inputs[number];
-  return area == Area::output ? arguments.output : arguments.workspace + number;
+Piece Recipe::reserve(const TensorType& type) {
+  const Bytes offset = std::exchange(workspace, workspace + memory::aligned(type.bytes()));
+  return {aligned_operand(type), Place{Place::Area::workspace} + static_cast<std::int64_t>(offset.count())};
 }
 
-Place Recipe::reserve(const TensorType& type) {
-  return {Place::Area::workspace,
-          std::exchange(workspace, workspace + memory::aligned(type.bytes())).count()};
+Piece Recipe::prepare(const Primitive& primitive, const std::vector<Piece>& inputs, const TensorType& type) {
+  Piece result = reserve(type);
+  before.push_back(Part::of(primitive, inputs, result));
+  return result;
 }
 
-Place Recipe::prepare(Call call, std::vector<Place> inputs) {
-  const Place place = reserve(call.output);
-  before.push_back({std::move(call), std::move(inputs), place});
-  return place;
+Piece Recipe::hold(std::vector<float> numbers) {
+  constants = std::move(numbers);
+  Piece held = reserve({ElementType::float32, {std::ssize(constants)}});
+  constants_place = held.place;
+  return held;
+}
+
+void Recipe::take(const Piece& input) {
+  core.call.inputs.push_back(input.operand);
+  core.inputs.push_back(input.place);
 }
 
 void Recipe::accumulate_onto(std::size_t input, const Operand& operand) {
@@ -41,20 +48,21 @@ void Recipe::finish_with_epilogue(const Call& call) {
   }
 }
 
-Operand aligned_operand(const TensorType& type) {
-  return {type.element, type.shape, dense_strides(type.shape), /*is_aligned=*/true};
-}
-
 Bytes workspace_bytes(const Call& call) {
-  if (attention_of(call) != nullptr) {
-    const std::optional<Recipe> fused = attention_recipe(call);
-    return std::max(fused ? fused->workspace : Bytes{}, plain_attention_workspace(call, workspace_bytes));
-  }
-  std::optional<Recipe> recipe;
-  if (std::holds_alternative<MatMul>(call.primitive)) recipe = product_recipe(call, /*fuses=*/false);
-  if (std::holds_alternative<Convolution>(call.primitive)) recipe = convolution_recipe(call);
+  const auto room_for = [](const std::optional<Recipe>& recipe) {
+    return recipe ? recipe->workspace : Bytes{};
+  };
+  if (attention_of(call) != nullptr)
+    return std::max(room_for(attention_recipe(call)),
+                    plain_attention_workspace(call, workspace_bytes, plain_scores_max));
   // The portable kernel stands in if the library has no algorithm.
-  return std::max(recipe ? recipe->workspace : Bytes{}, portable::workspace_bytes(call));
+  const Bytes own = portable::workspace_bytes(call);
+  // The fast recipe only ever adds to the other's room.
+  if (std::holds_alternative<MatMul>(call.primitive))
+    return std::max(own, room_for(product_recipe(call, /*is_fast=*/true)));
+  return std::holds_alternative<Convolution>(call.primitive)
+             ? std::max(own, room_for(convolution_recipe(call)))
+             : own;
 }
 
 }  // namespace troupe::kernels::cuda

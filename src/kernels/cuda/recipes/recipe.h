@@ -3,37 +3,33 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/sequence.h"
 
 // cuBLASLt and cuDNN take only some layouts. A recipe surrounds a call that they do take with the copies that
 // lead to it. Recipes need no toolkit, so every build plans the same workspace for a GPU.
 namespace troupe::kernels::cuda {
 
-/// A place in the memory of a launch.
-struct Place {
-  enum class Area : std::uint8_t { input, output, workspace };
+/// Of 16-bit elements in an aligned access.
+inline constexpr std::int64_t row_unit = vector_alignment / 2;
 
-  Area area = Area::output;
-  std::size_t number = 0;  ///< Which input, or how many bytes into the workspace.
-
-  std::byte* in(const Arguments& arguments) const;
-};
-
-struct Part {
-  Call call;
-  std::vector<Place> inputs;
-  Place output;
-};
+/// Of each score matrix in the workspace of attention's plain form.
+inline constexpr Bytes plain_scores_max = 64_MiB;
 
 struct Recipe {
   /// Takes the most that the library may use, at the start of the workspace.
   explicit Recipe(Bytes most) : library_workspace(memory::aligned(most)), workspace(library_workspace) {}
 
   /// Sets room aside in the workspace.
-  Place reserve(const TensorType& type);
+  Piece reserve(const TensorType& type);
 
   /// Adds a step before the core, whose result lies in the workspace.
-  Place prepare(Call call, std::vector<Place> inputs);
+  Piece prepare(const Primitive& primitive, const std::vector<Piece>& inputs, const TensorType& type);
+
+  /// Has the workspace hold these numbers, from the first step on.
+  Piece hold(std::vector<float> numbers);
+
+  /// Gives the core its next input.
+  void take(const Piece& input);
 
   /// Starts the output as a copy of an input, and has the core add to it.
   void accumulate_onto(std::size_t input, const Operand& operand);
@@ -41,6 +37,8 @@ struct Recipe {
   /// Has the call's epilogue run on the output, after all that is there so far.
   void finish_with_epilogue(const Call& call);
 
+  std::vector<float> constants;
+  Place constants_place;
   std::vector<Part> before;
   Part core;
   bool accumulates = false;
@@ -48,9 +46,6 @@ struct Recipe {
   Bytes library_workspace;
   Bytes workspace;
 };
-
-/// A dense operand at a place that a recipe or a plan has chosen.
-Operand aligned_operand(const TensorType& type);
 
 /// How a matrix lies, as BLAS sees it.
 struct MatrixOrder {
@@ -61,10 +56,10 @@ struct MatrixOrder {
 /// Of an operand [batch, rows, columns]. It has none if BLAS cannot read it in place.
 std::optional<MatrixOrder> order_of(const Operand& matrices);
 
-/// The core multiplies operands of rank 3 that have a MatrixOrder. If `fuses`, it may have an activation, and
-/// an aligned third input: a dense addend if the recipe accumulates, and otherwise a bias. The workspace is
-/// the same either way. There is no recipe for integers, or for empty or enormous matrices.
-std::optional<Recipe> product_recipe(const Call& call, bool fuses);
+/// The core multiplies operands of rank 3 that have a MatrixOrder. If `is_fast`, it may have an activation,
+/// rows that are padded, and an aligned third input: a dense addend if the recipe accumulates, and otherwise
+/// a bias. There is no recipe for integers, or for empty or enormous matrices.
+std::optional<Recipe> product_recipe(const Call& call, bool is_fast);
 
 /// A convolution's three tensors, whichever of them its pass gives.
 struct ConvolutionShapes {
