@@ -1,5 +1,7 @@
+#include <condition_variable>
 #include <latch>
 
+#include "graph/opaque.h"
 #include "pipeline/layouts.h"
 #include "support/throws.h"
 
@@ -43,9 +45,89 @@ std::future<void> submit_behind(Gate& gate, Server& server, const Tensors& input
                       [=](const std::exception_ptr& error) {
                         error ? promise->set_exception(error) : promise->set_value();
                       }};
-  request.inputs["tokens"] = gate.guarding(inputs.at("tokens"));
+  request.inputs[inputs.rbegin()->first] = gate.guarding(inputs.rbegin()->second);
   server.submit(std::move(request));
   return future;
+}
+
+/// Holds those who come until all have, or until it is clear that some cannot.
+class Meeting {
+ public:
+  explicit Meeting(int count) : absent_(count) {}
+
+  void attend() {
+    std::unique_lock lock{mutex_};
+    --absent_;
+    changed_.notify_all();
+    EXPECT_TRUE(changed_.wait_for(lock, std::chrono::seconds{20}, [&] { return absent_ == 0; }));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int absent_;
+};
+
+/// Adds its inputs, which are single floats, and attends a meeting at one of its launches.
+class Attendant final : public kernels::Routine {
+ public:
+  Attendant(Meeting& meeting, int launch) : meeting_(meeting), launches_left_(launch) {
+    results = {{ElementType::float32, {1, 1}}};
+  }
+
+  std::shared_ptr<void> settle(const kernels::Venue& /*venue*/) const override { return nullptr; }
+  std::shared_ptr<const Routine> backward() const override { return nullptr; }
+
+  void launch(const kernels::Venue& /*venue*/, const kernels::Arguments& arguments) const override {
+    if (launches_left_-- == 0) meeting_.attend();
+    float sum = 0;
+    for (const std::byte* input : arguments.inputs) sum += *reinterpret_cast<const float*>(input);
+    *reinterpret_cast<float*>(arguments.output) = sum;
+  }
+
+ private:
+  Meeting& meeting_;
+  mutable int launches_left_;
+};
+
+/// Each stage adds the value named `shared`, if there is one, to that of the stage before. There must be a
+/// moment when each works on another request, the first stage on the last, although requests come one by one.
+void expect_all_stages_work_at_once(int stage_count, const std::string& shared, int request_count) {
+  SCOPED_TRACE(fmt::format("{} stages that share '{}'", stage_count, shared));
+  Meeting meeting{stage_count};
+  const auto model = std::make_shared<FormulaModel>();
+  model->add_input("x", {ElementType::float32, {1}});
+  PipelineOptions options{.micro_batches = 1};
+  for (int stage = 0; stage < stage_count; ++stage) {
+    const std::string previous = stage == 0 ? "x" : model->nodes.back().name;
+    const auto attendant = std::make_shared<Attendant>(meeting, request_count - 1 - stage);
+    model->add_node(fmt::format("stage{}", stage), [=](const Scope& in) {
+      std::vector inputs{in[previous]};
+      if (stage > 0 && !shared.empty()) inputs.push_back(in[shared]);
+      return graph::invoke(in.builder, attendant, inputs).front();
+    });
+    options.devices.push_back({.threads = 1});
+    if (stage > 0) options.cuts.push_back(model->nodes.back().name);
+  }
+  model->outputs = {model->nodes.back().name};
+
+  Gate gate;
+  Server server{model, options};
+  const Tensors inputs{{"x", Tensor::of<float>({1, 1}, {1})}};
+  std::future<void> first = submit_behind(gate, server, inputs);
+  std::vector<std::future<Tensors>> answers(request_count - 1);
+  for (std::future<Tensors>& answer : answers) answer = submit(server, inputs);
+  gate.open();
+  first.get();
+  for (std::future<Tensors>& answer : answers)
+    EXPECT_EQ(answer.get().begin()->second.values<float>()[0], shared.empty() ? 1 : stage_count);
+}
+
+TEST(Serving, RequestsOfOneMicroBatchKeepAllStagesBusy) {
+  expect_all_stages_work_at_once(2, "x", 2);
+  expect_all_stages_work_at_once(4, "", 4);
+  expect_all_stages_work_at_once(4, "x", 6);
+  expect_all_stages_work_at_once(4, "stage0", 6);
 }
 
 TEST(Serving, LayoutsAgreeBitForBit) {

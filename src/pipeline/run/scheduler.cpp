@@ -270,11 +270,12 @@ void Scheduler::fail_all(const std::exception_ptr& error) {
 
 void Scheduler::advance() {
   while (!paused_) {
-    // With no micro-batch to follow them, those that have been admitted go on alone.
-    if (queue_.empty() || !std::holds_alternative<Request>(queue_.front())) {
-      while (!wavefront_.empty()) wavefront_.tick(std::nullopt, *crew_);
+    if (queue_.empty()) {
+      if (crew_) wavefront_.coast(under_way_.size(), *crew_);
+      break;
     }
-    if (queue_.empty() || !std::visit([this](auto& entry) { return start(entry); }, queue_.front())) break;
+    if (crew_ && !std::holds_alternative<Request>(queue_.front())) wavefront_.flush(*crew_);
+    if (!std::visit([this](auto& entry) { return start(entry); }, queue_.front())) break;
     queue_.pop_front();
   }
   if (crew_) crew_->dispatch();

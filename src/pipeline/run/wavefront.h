@@ -15,9 +15,14 @@ class Wavefront {
     std::shared_ptr<const Flight> flight;
   };
 
-  bool empty() const { return riders_.empty(); }
-
   void tick(std::optional<Rider> newcomer, Crew& crew);
+
+  /// Has all that have been admitted go on alone, to the end.
+  void flush(Crew& crew);
+
+  /// The same, but only as far as it gains anything while newcomers may follow. `flight_count` includes those
+  /// that have had all their ticks, and it must be called again when one of them lands.
+  void coast(std::size_t flight_count, Crew& crew);
 
  private:
   /// Each with the stage that it has reached, the latest to come first. -1 is on its way in.
