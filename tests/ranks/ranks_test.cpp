@@ -2,6 +2,7 @@
 
 #include "pipeline/layouts.h"
 #include "ranks/threaded_ranks.h"
+#include "rebalance/ladder.h"
 #include "support/throws.h"
 
 #ifdef TROUPE_CUDA_DOUBLE
@@ -76,6 +77,20 @@ TEST(AcrossRanks, TrainingAndRebalancingChangeNoBit) {
 }
 
 TEST(AcrossRanks, ServingChangesNoBit) { expect_ranks_serve_alike(2, "cpu,cpu,cpu", 0); }
+
+TEST(AcrossRanks, PackedWeightsMoveBetweenRanks) {
+  const SharedModel model = ladder(6, 64);
+  const Tensors inputs = ladder_data(7, 64);
+  const PipelineOptions options{.devices = devices_named("cpu,cpu,cpu"), .micro_batches = 1};
+  leading(3, serving_role(model, options), [&](const std::shared_ptr<Peers>& peers) {
+    Server server{model, options, actors::threads(), {}, peers};
+    const Tensors before = submit(server, inputs).get();
+    EXPECT_LE(difference(before, interpret(*model, inputs)), 1e-5);
+    server.set_devices(parse_devices("cpu,cpu"));
+    EXPECT_EQ(difference(submit(server, inputs).get(), before), 0);
+    EXPECT_GT(server.statistics().rebalances.at(0).moved, Bytes{});
+  });
+}
 
 TEST(AcrossRanks, EachRankReadsOnlyItsOwnWeights) {
   const Recipe recipe = short_recipe("cpu,cpu");

@@ -244,6 +244,75 @@ TEST(RebalancedServing, AShapeThatDoesNotFitTheCutsMovesThem) {
   EXPECT_EQ(reasons_of(server.statistics()), std::vector{Reason::shape});
 }
 
+/// A ladder with two more layers. One reads the first weight by its columns, and the other reads the second
+/// weight as a bias, but only in requests of one row.
+SharedModel ladder_with_ties() {
+  using Scope = graph::FormulaModel::Scope;
+  const std::shared_ptr<graph::FormulaModel> model = ladder(4, width);
+  model->add_node("tied",
+                  [](const Scope& in) { return matmul(in["layer3"], transpose(in["weight0"], {1, 0})); });
+  model->add_node("biased", [](const Scope& in) {
+    return in.rows == 1 ? in["tied"] + mean(in["weight1"], {0}) : in["tied"] * 2;
+  });
+  model->outputs = {"biased"};
+  return model;
+}
+
+/// After each list of devices, requests give what the interpreter does from the plain weights.
+void expect_packed_weights_survive(const std::vector<std::string>& lists) {
+  const SharedModel model = ladder_with_ties();
+  Server server{model, {.devices = devices_named(lists.front()), .micro_batches = 1}};
+  for (const std::string& list : lists) {
+    if (&list != &lists.front()) server.set_devices(parse_devices(list));
+    for (const int rows : {9, 3, 1, 9}) {
+      const Tensors inputs = ladder_data(rows, width);
+      EXPECT_LE(difference(submit(server, inputs).get(), interpret(*model, inputs)), 1e-5)
+          << list << ", " << rows;
+    }
+  }
+}
+
+TEST(PackedWeights, AreThoseThatOnlyProductsReadAndAllAlike) {
+  const auto packed = [](const std::vector<int>& requests, const std::vector<std::string>& cuts, int stage) {
+    const SharedModel model = ladder_with_ties();
+    Server server{
+        model,
+        {.devices = devices_named(cuts.empty() ? "cpu" : "cpu,cpu"), .micro_batches = 1, .cuts = cuts}};
+    for (const int rows : requests) server.prepare(stored_all(ladder_data(rows, width)));
+    std::vector<graph::ParameterIndex> parameters;
+    for (const auto& [key, packing] : choose_packings(server.deployment()->programs, stage)) {
+      if (packing) parameters.push_back(key.parameter);
+    }
+    return parameters;
+  };
+  using Parameters = std::vector<graph::ParameterIndex>;
+  EXPECT_EQ(packed({9}, {}, 0), (Parameters{1, 2, 3}));
+  EXPECT_EQ(packed({9, 1}, {}, 0), (Parameters{2, 3}));
+  EXPECT_EQ(packed({9, 1}, {"layer3"}, 0), (Parameters{0, 1, 2}));
+  EXPECT_EQ(packed({9, 1}, {"layer3"}, 1), (Parameters{0, 3}));
+}
+
+TEST(RebalancedServing, PackedWeightsSurviveNewShapesAndCuts) {
+  expect_packed_weights_survive({"cpu", "cpu,cpu", "cpu,cpu,cpu,cpu", "cpu"});
+}
+
+TEST(RebalancedTraining, FrozenWeightsThatArePackedAreReadAsTheyWere) {
+  const SharedModel model = ladder(4, width);
+  const Tensors data = ladder_data(10, width);
+  Recipe recipe = recipe_for("cpu,cpu", 4);
+  recipe.trainable.freeze = {"weight0", "weight2"};
+  const Tensor first{model->parameters[0].type};
+  const Outcome outcome = train_while(model, data, recipe, [&](Trainer& trainer, std::int64_t step) {
+    if (step == 0) trainer.set_devices(parse_devices("cpu,cpu,cpu"));
+    if (step != 1) return;
+    trainer.read({.parameter = 0}, [&](std::size_t offset, std::span<const std::byte> part) {
+      std::ranges::copy(part, first.bytes().subspan(offset).begin());
+    });
+  });
+  EXPECT_EQ(difference({{"weight0", first}}, {{"weight0", model->weights()[0]}}), 0);
+  EXPECT_EQ(difference(outcome.results, train(model, data, recipe)), 0);
+}
+
 TEST(RebalancedServing, ShuttingDownMeanwhileEndsEveryRequest) {
   const SharedModel model = ladder(4, width);
   for (int seed = 0; seed < 20; ++seed) {
@@ -288,6 +357,11 @@ TEST(RebalancedOnTheDouble, StateMovesBetweenGpusAndHostDevices) {
   const Outcome outcome =
       train_while(model, data, recipe_for("cpu,cuda:0", 7), going_through({"cuda:1,cpu", "cuda:0", "cpu"}));
   EXPECT_LE(difference(outcome.results, train(model, data, recipe_for("cpu", 7))), 1e-4);
+}
+
+TEST(RebalancedOnTheDouble, PackedWeightsReachGpusInTheirPlainOrder) {
+  const Gpus gpus;
+  expect_packed_weights_survive({"cpu,cpu", "cuda:0,cpu", "cpu,cuda:1", "cuda:0", "cpu"});
 }
 
 TEST(RebalancedOnTheDouble, AFailureDuringTheMoveEndsTrainingAndLeaksNothing) {

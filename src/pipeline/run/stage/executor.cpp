@@ -4,18 +4,29 @@
 #include "base/text.h"
 
 namespace troupe::pipeline {
+namespace {
+
+bool reads_packed(const Program& program, const Instruction& instruction, const StageState& state) {
+  return std::ranges::any_of(instruction.inputs, [&](const Location& input) {
+    return input.space == Location::Space::state && state.at(program.state[input.index].key).packing;
+  });
+}
+
+}  // namespace
 
 Executor::Executor(SharedProgram program, int stage, const StageState& state, const Tools& tools)
     : model_(tools.model), program_(std::move(program)) {
   for (const StateTensor& tensor : program_->state) {
-    state_.push_back(tensor.stage == stage ? state.at(tensor.key).data() : nullptr);
+    state_.push_back(tensor.stage == stage ? state.at(tensor.key).buffer.data() : nullptr);
   }
   Bytes largest_probe;
   for (const int index : program_->tasks_of_stage[stage]) {
     const Task& task = program_->tasks[index];
     PreparedTask& prepared = tasks_[index];
     for (const Instruction& instruction : task.instructions) {
-      prepared.kernels.push_back(tools.library.prepare(instruction.call));
+      prepared.kernels.push_back(reads_packed(*program_, instruction, state)
+                                     ? kernels::host::prepare_packed(instruction.call, tools.backend.device())
+                                     : tools.library.prepare(instruction.call));
       if (instruction.probe) largest_probe = std::max(largest_probe, instruction.call.output.bytes());
     }
     prepared.literals = tools.backend.allocate_staging(Bytes{task.literals.size()});

@@ -5,11 +5,17 @@
 #include "graph/model.h"
 #include "memory/arena.h"
 #include "pipeline/plan/layout/itinerary.h"
+#include "pipeline/run/stage/packings.h"
 
 namespace troupe::pipeline {
 
+struct HeldTensor {
+  memory::Buffer buffer;
+  Packing packing;
+};
+
 /// A stage's weights, gradients and optimizer state.
-using StageState = std::map<StateKey, memory::Buffer>;
+using StageState = std::map<StateKey, HeldTensor>;
 
 /// Some of a task's instructions.
 struct Stretch {
@@ -26,7 +32,7 @@ class Executor : Immovable {
     kernels::Library& library;
   };
 
-  /// `state` has all that the stage needs of the program's, and outlives the executor.
+  /// `state` has all that the stage needs of the program's, and outlives the executor unchanged.
   Executor(SharedProgram program, int stage, const StageState& state, const Tools& tools);
 
   std::byte* address(const Location& location, const Part& part, std::byte* arena) const;

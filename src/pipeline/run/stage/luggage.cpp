@@ -12,10 +12,13 @@ namespace {
 /// order, so they cannot deadlock. A rank keeps its place in the list, and parks in its own host's memory.
 class Porter : Immovable {
  public:
-  Porter(const Relocation& relocation, std::vector<memory::Allocation> old_copies, links::Exchange* exchange)
+  Porter(const Relocation& relocation, std::vector<Luggage::Piece> old_copies, links::Exchange* exchange)
       : relocation_(relocation), exchange_(exchange), copies_(std::move(old_copies)) {
     copies_.resize(relocation.copies.size());
-    for (const Relocation::Copy& copy : relocation.copies) processes_.push_back(copy.place);
+    for (const Relocation::Copy& copy : relocation.copies) {
+      copies_[processes_.size()].size = copy.size;
+      processes_.push_back(copy.place);
+    }
     for (int place = 0; place < std::ssize(relocation.places); ++place) {
       if (exchange == nullptr || place == exchange->rank() || is_parking(place))
         backends_[place] = memory::open_backend(relocation.places[place]);
@@ -48,15 +51,17 @@ class Porter : Immovable {
       copies_[*destination] = std::move(copies_[source]);  // Host devices divide one memory between them.
       return;
     }
+    if (destination && !(arrives && is_on_host(*destination)))
+      repack(copies_[source].memory.get(), copies_[source].packing, {});
     if (arrives) carry(source, *destination);
     if (destination && !arrives) ship(source, processes_[*destination]);
     if (frees_source) {
       visit(source);
-      copies_[source].reset();
+      copies_[source].memory.reset();
     }
   }
 
-  memory::Allocation deliver(int copy) { return std::move(copies_[copy]); }
+  Luggage::Piece deliver(int copy) { return std::move(copies_[copy]); }
 
  private:
   bool is_parking(int place) const { return place + 1 == std::ssize(relocation_.places); }
@@ -74,7 +79,7 @@ class Porter : Immovable {
 
   void carry(int source, int destination) {
     const Bytes size = relocation_.copies[source].size;
-    std::span<const std::byte> bytes{copies_[source].get(), size.count()};
+    std::span<const std::byte> bytes{copies_[source].memory.get(), size.count()};
     memory::Allocation on_host;
     if (!is_on_host(source)) {
       on_host = memory::HostBackend::allocate_host(size);
@@ -86,26 +91,27 @@ class Porter : Immovable {
     fill(destination, [&](std::size_t offset, std::span<std::byte> part) {
       std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
     });
+    copies_[destination].packing = copies_[source].packing;
   }
 
   void ship(int source, int rank) {
     visit(source).download(
-        {copies_[source].get(), relocation_.copies[source].size.count()},
+        {copies_[source].memory.get(), relocation_.copies[source].size.count()},
         [&](std::size_t /*offset*/, std::span<const std::byte> part) { exchange_->write(rank, part); });
   }
 
   void fill(int copy, const memory::ByteSource& source) {
     const Bytes size = relocation_.copies[copy].size;
     memory::Backend& backend = visit(copy);
-    copies_[copy] = backend.allocate(size);
-    backend.upload({copies_[copy].get(), size.count()}, source);
+    copies_[copy].memory = backend.allocate(size);
+    backend.upload({copies_[copy].memory.get(), size.count()}, source);
   }
 
   const Relocation& relocation_;
   links::Exchange* exchange_;
   std::map<int, std::unique_ptr<memory::Backend>> backends_;  ///< By place.
   std::vector<int> processes_;                                ///< By copy.
-  std::vector<memory::Allocation> copies_;
+  std::vector<Luggage::Piece> copies_;
 };
 
 }  // namespace
@@ -114,11 +120,11 @@ Bytes relocate(std::vector<Luggage>& luggage, const Plan& before, const Plan& af
                const std::set<StateTensor>& state, links::Exchange* exchange) {
   std::ranges::sort(luggage, {}, &Luggage::stage);
   Holdings held{before.devices};
-  std::vector<memory::Allocation> old_copies;
+  std::vector<Luggage::Piece> old_copies;
   for (auto& [stage, pieces] : luggage) {
     for (auto& [key, piece] : pieces) {
       held.tensors.push_back({key, before.rank_of(stage), piece.size});
-      old_copies.push_back(std::move(piece.memory));
+      old_copies.push_back(std::move(piece));
     }
   }
   Holdings needed{after.devices};
@@ -133,7 +139,7 @@ Bytes relocate(std::vector<Luggage>& luggage, const Plan& before, const Plan& af
   for (int stage = 0; stage < after.stage_count(); ++stage) luggage.push_back({stage});
   for (auto heir = relocation.heirs.begin(); const StateTensor& tensor : state) {
     if (const std::optional<int> copy = *heir++)
-      luggage[tensor.stage].pieces[tensor.key] = {relocation.copies[*copy].size, porter.deliver(*copy)};
+      luggage[tensor.stage].pieces[tensor.key] = porter.deliver(*copy);
   }
   return relocation.moved;
 }

@@ -5,6 +5,7 @@
 
 #include "memory/backend.h"
 #include "pipeline/plan/layout/program.h"
+#include "pipeline/run/stage/packings.h"
 
 namespace troupe::links {
 class Exchange;
@@ -17,6 +18,7 @@ struct Luggage {
   struct Piece {
     Bytes size;
     memory::Allocation memory;
+    Packing packing;  ///< It lasts while the piece stays in this process's host memory.
   };
 
   int stage = 0;

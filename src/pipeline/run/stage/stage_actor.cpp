@@ -152,20 +152,31 @@ void StageActor::receive(stage_messages::Load& load) {
     replays_.emplace();
   std::erase_if(executors_,
                 [&](const auto& entry) { return std::ranges::count(load.programs, entry.first) == 0; });
+  settle_state(load);
   for (const SharedProgram& program : load.programs) {
-    if (executors_.contains(program)) continue;
-    for (const StateTensor& tensor : program->state) {
-      if (tensor.stage == stage_ && !state_.contains(tensor.key)) load_state(tensor, load.source);
-    }
     executors_.try_emplace(program, program, stage_, state_,
                            Executor::Tools{setting_.model, *workbench.backend, *workbench.library});
   }
   workbench.first.stream().synchronize();
 }
 
+/// Reads in what is missing, and puts each tensor into the order that suits all the programs.
+void StageActor::settle_state(const stage_messages::Load& load) {
+  const bool is_host = device_.workbench().backend->device().kind == DeviceKind::host;
+  Packings packings = is_host ? choose_packings(load.programs, stage_) : Packings{};
+  for (const SharedProgram& program : load.programs) {
+    for (const StateTensor& tensor : program->state) {
+      if (tensor.stage != stage_) continue;
+      if (!state_.contains(tensor.key)) load_state(tensor, load.source);
+      auto& [buffer, packing] = state_.at(tensor.key);
+      if (repack(buffer.data(), packing, packings[tensor.key])) executors_.clear();
+    }
+  }
+}
+
 void StageActor::load_state(const StateTensor& tensor, const StateSource& source) {
   const Bytes size = tensor.type.bytes();
-  const memory::Buffer& buffer = state_[tensor.key] =
+  const memory::Buffer& buffer = state_[tensor.key].buffer =
       share().allocator.allocate({tensor.key.use(), memory::aligned(size)});
   state_footprint_[tensor.key.use()] += buffer.size();
   if (const memory::ByteSource read = source(tensor)) {
@@ -176,8 +187,12 @@ void StageActor::load_state(const StateTensor& tensor, const StateSource& source
 }
 
 void StageActor::receive(stage_messages::Download& download) {
-  const std::span<const std::byte> bytes = state_.at(download.tensor.key).bytes();
-  device_.workbench().backend->download(bytes.first(download.tensor.type.bytes().count()), download.sink);
+  auto& [buffer, packing] = state_.at(download.tensor.key);
+  const Packing kept = packing;
+  repack(buffer.data(), packing, std::nullopt);
+  device_.workbench().backend->download(buffer.bytes().first(download.tensor.type.bytes().count()),
+                                        download.sink);
+  repack(buffer.data(), packing, kept);
 }
 
 void StageActor::receive(stage_messages::Report& report) {
@@ -188,17 +203,17 @@ void StageActor::receive(stage_messages::Report& report) {
 
 void StageActor::receive(stage_messages::Pack& pack) {
   Luggage luggage{stage_};
-  for (auto& [key, buffer] : state_) {
+  for (auto& [key, held] : state_) {
     // Between steps, gradients are all zeros.
     if (key.kind != StateKey::Kind::gradient)
-      luggage.pieces[key] = {buffer.size(), std::move(buffer).release()};
+      luggage.pieces[key] = {held.buffer.size(), std::move(held.buffer).release(), held.packing};
   }
   pack.reply(std::move(luggage));
 }
 
 void StageActor::receive(Luggage& luggage) {
   for (auto& [key, piece] : luggage.pieces) {
-    state_[key] = share().allocator.adopt({key.use(), piece.size}, std::move(piece.memory));
+    state_[key] = {share().allocator.adopt({key.use(), piece.size}, std::move(piece.memory)), piece.packing};
     state_footprint_[key.use()] += piece.size;
   }
 }

@@ -75,6 +75,7 @@ class StageActor final
   void receive(stage_messages::Unload& unload) override;
 
   std::string category() const;
+  void settle_state(const stage_messages::Load& load);
   void load_state(const StateTensor& tensor, const StateSource& source);
   void prepare_task(Work& work, Stopwatch::Time ordered);
   void launch(const Order& order, Stretch stretch);
