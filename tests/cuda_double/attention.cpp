@@ -29,7 +29,7 @@ void check_limits(const FusedAttention& attention) {
   const bool has_bias = attention.tensors.contains(Role::bias);
   require(!has_bias || attention.causal != FusedAttention::Corner::bottom_right,
           "a mask through the bottom right corner has a bias");
-  require(!attention.is_gradient() || (queries[2] > 1 && !(has_bias && keys[2] % 128 == 64)),
+  require(!attention.is_gradient() || (queries[2] > 1 && (!has_bias || keys[2] % 128 != 64)),
           "the gradient of attention can give NaN at those lengths");
   for (const auto& [role, tensor] : attention.tensors) {
     const Operand& operand = tensor.operand;

@@ -17,7 +17,7 @@ constexpr std::size_t result_gradient_input = 4;
 /// query's scores are far below 0: for a single query, and for a bias over keys that end in the middle of a
 /// tile.
 bool has_sound_gradient(const AttentionSizes& sizes, bool has_mask) {
-  return sizes.queries > 1 && !(has_mask && sizes.keys % 128 == 64);
+  return sizes.queries > 1 && (!has_mask || sizes.keys % 128 != 64);
 }
 
 bool suits_cudnn(const Call& call) {

@@ -86,9 +86,10 @@ bool is_worth_padding(const Recipe& recipe) {
   const Call& core = recipe.core.call;
   const Shape& shape = core.output.shape;
   const bool starts_from_output = recipe.accumulates && core.inputs.size() == 2;
+  const bool is_whole =
+      has_whole_rows(core.inputs[0]) && has_whole_rows(core.inputs[1]) && shape[2] % row_unit == 0;
   return byte_width(core.inputs[0].element) == 2 && shape[0] == 1 && !starts_from_output &&
-         std::min({shape[1], shape[2], core.inputs[0].shape[2]}) >= side_min &&
-         !(has_whole_rows(core.inputs[0]) && has_whole_rows(core.inputs[1]) && shape[2] % row_unit == 0);
+         std::min({shape[1], shape[2], core.inputs[0].shape[2]}) >= side_min && !is_whole;
 }
 
 /// A matrix grown to `shape` by zeros, and in its own order.
