@@ -100,7 +100,7 @@ void expect_all_stages_work_at_once(int stage_count, const std::string& shared, 
   PipelineOptions options{.micro_batches = 1};
   for (int stage = 0; stage < stage_count; ++stage) {
     const std::string previous = stage == 0 ? "x" : model->nodes.back().name;
-    const auto attendant = std::make_shared<Attendant>(meeting, request_count - 1 - stage);
+    const auto attendant = std::make_shared<Attendant>(meeting, request_count - stage);
     model->add_node(fmt::format("stage{}", stage), [=](const Scope& in) {
       std::vector inputs{in[previous]};
       if (stage > 0 && !shared.empty()) inputs.push_back(in[shared]);
@@ -114,6 +114,7 @@ void expect_all_stages_work_at_once(int stage_count, const std::string& shared, 
   Gate gate;
   Server server{model, options};
   const Tensors inputs{{"x", Tensor::of<float>({1, 1}, {1})}};
+  submit(server, inputs).get();  // Or else the requests would queue up while it loads.
   std::future<void> first = submit_behind(gate, server, inputs);
   std::vector<std::future<Tensors>> answers(request_count - 1);
   for (std::future<Tensors>& answer : answers) answer = submit(server, inputs);
