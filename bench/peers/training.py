@@ -19,7 +19,7 @@ from peers.table import Goal, Row
 
 WARM_UP_STEPS = 2
 PEER_STEPS = 7
-CAPS_IN_ALL_MIB = 128
+CAPS_IN_ALL_MIB = 124
 
 
 def step_seconds(result: Result) -> float:
