@@ -56,7 +56,12 @@ Status run_inference(const PipelineFlags& flags, const std::string& output_path,
     devices_file.look([&](std::vector<Device> devices) { server.set_devices(std::move(devices)); });
     server.review();
   }
-  finished.get();
+  try {
+    finished.get();
+  } catch (const Error&) {
+    observation_files.salvage(*model, server.observer().recording());
+    throw;
+  }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   bar.reset();
   const std::vector<pipeline::StageReport> stages = server.drain();

@@ -94,7 +94,13 @@ Status run_training(const PipelineFlags& flags, const TrainingFlags& training, p
 
   pipeline::Trainer& trainer = course->start();
   const auto start = std::chrono::steady_clock::now();
-  const bool complete = follow(*course, trainer, devices_file, *report.training, flags.quiet, company);
+  bool complete = false;
+  try {
+    complete = follow(*course, trainer, devices_file, *report.training, flags.quiet, company);
+  } catch (const Error&) {
+    observation_files.salvage(*model, course->observer().recording());
+    throw;
+  }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   const std::vector<pipeline::StageReport> stages = trainer.drain();
   pipeline::Report last = report_of(course->objective(), course->plan());

@@ -1,9 +1,9 @@
 #include <array>
 
 #include "base/errors.h"
-#include "links/handover.h"
 #include "links/link.h"
 #include "links/pieces.h"
+#include "memory/counter.h"
 
 namespace troupe::links {
 
@@ -11,8 +11,25 @@ namespace {
 
 /// Pinned memory for two messages, so that the host copies one while the GPU copies the other. Messages are
 /// numbered from 1, and use the slots in turn.
-class Staging : public Handover {
+class Staging {
  public:
+  memory::Counter offered;
+  memory::Counter taken;
+
+  void abort() {
+    offered.abandon();
+    taken.abandon();
+  }
+
+  /// Runs one end's part. If it throws, the other end must not be left waiting.
+  template <class Part>
+  void abort_on_failure(const Part& part) try {
+    part();
+  } catch (...) {
+    abort();
+    throw;
+  }
+
   void reserve(memory::Backend& gpu, Bytes message) {
     if (message <= slot_size_) return;
     release();

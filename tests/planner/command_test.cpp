@@ -190,13 +190,12 @@ TEST_F(Planning, NodeStatisticsAreReadAsSpreadsheetsSaveThem) {
   const std::map<graph::Origin, NodeSizes> expected{{0, {Bytes{1}, Bytes{2}, Bytes{3}, Bytes{4}}}};
   for (const char* text :
        {"a,\"b\";c_1,1,2,3,4", "\xef\xbb\xbf#name,,\r\n a,\"b\";c_1 , 1 , 2 , 3 , 4 ,,\r\n,,,\r\n",
-        R"("a,""b"";c_1","1","2"," 3 ","4","")", R"("a,""b"";c_1";1;2;3;4;)",
-        "\"#name\"\tsizes\n\"a,\"\"b\"\";c_1\"\t1\t2\t3\t4\t\n\"\",\"\"\n"})
+        "a,\"b\";c_1,1E+00,0.2E+01,3e0,4", R"("a,""b"";c_1","1","2"," 3 ","4","")",
+        R"("a,""b"";c_1";1;2;3;4;)", "\"#name\"\tsizes\n\"a,\"\"b\"\";c_1\"\t1\t2\t3\t4\t\n\"\",\"\"\n"})
     EXPECT_EQ(read_node_statistics(folder_.write("saved.csv", text), keys).matched, expected) << text;
   // Digit groups must not be taken for columns.
-  EXPECT_THROW(
-      read_node_statistics(folder_.write("saved.csv", R"(a_1,"1,024","2,048","3,072","4,096")"), keys),
-      Refusal);
+  for (const char* text : {R"(a_1,"1,024","2,048","3,072","4,096")", "a_1;1.024;2.048;3.072;4.000"})
+    EXPECT_THROW(read_node_statistics(folder_.write("saved.csv", text), keys), Refusal) << text;
 }
 
 TEST_F(Planning, AModelThatFitsNoDeviceIsProfiled) {

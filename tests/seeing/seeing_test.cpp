@@ -135,6 +135,20 @@ TEST_F(Seeing, CheckFiniteNamesTheNodeThatMakesTheFirstNan) {
   }
 }
 
+TEST_F(Seeing, AFailedJobLeavesTheTraceOfWhatRan) {
+  test::tiny_gpt({.layers = 1}).save("gpt.onnx");
+  const Tensor tokens = test::random_integers({4, 6}, 1, 32);
+  tokens.values<std::int64_t>().back() = 32;
+  io::save("gpt.npz", {{"input_ids", tokens}, {"labels", test::random_integers({4, 6}, 2, 32)}});
+  for (const std::string job : {"train gpt.onnx --data gpt.npz --no-shuffle --batch-size 2",
+                                "run gpt.onnx --input gpt.npz --output out.npz --micro-batches 4"}) {
+    std::filesystem::remove("failed.json");
+    EXPECT_THAT(troupe(job + " --devices cpu --trace failed.json").errors,
+                testing::HasSubstr("out of range"));
+    EXPECT_THAT(nlohmann::json::parse(contents_of("failed.json")).dump(), testing::HasSubstr("0F0")) << job;
+  }
+}
+
 TEST_F(Seeing, TheTraceHasNodesWithinActionsArrowsAndMemory) {
   for (const std::string devices : layouts) {
     SCOPED_TRACE(devices);

@@ -32,7 +32,9 @@ class Trainer::Implementation {
 
   ~Implementation() {
     try {
-      if (trainer_ && observer_->records()) files_.write(measured(), observer_->recording());
+      if (!trainer_ || !observer_->records()) return;
+      failure_ ? files_.salvage(*planned().model, observer_->recording())
+               : files_.write(measured(), observer_->recording());
     } catch (const std::exception& error) {
       log::warning("the trace or the page was not written: {}", error.what());
     }

@@ -18,7 +18,7 @@ constexpr std::array columns{&NodeSizes::inputs, &NodeSizes::initializers, &Node
 constexpr std::string_view separators = ",;\t";
 
 /// No sum of such sizes overflows.
-constexpr std::size_t statistic_max = std::size_t{1} << 50;
+constexpr double statistic_max = 0x1p50;
 
 /// A spreadsheet puts quotes around some cells or all, and doubles those within.
 std::string unquoted(std::string_view cell) {
@@ -29,19 +29,26 @@ std::string unquoted(std::string_view cell) {
   return text;
 }
 
+/// A spreadsheet writes a large number as 1.2E+11. Without an exponent, a point may be grouping digits.
+std::optional<Bytes> parse_size(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool is_plain =
+      text.find('.') == std::string_view::npos || text.find_first_of("eE") != std::string_view::npos;
+  const bool is_size =
+      error == std::errc{} && end == text.data() + text.size() && number >= 0 && number <= statistic_max;
+  return is_plain && is_size ? std::optional{Bytes{static_cast<std::size_t>(number)}} : std::nullopt;
+}
+
 /// Takes the numbers off the end, since a name may hold commas, and leaves the key.
 std::optional<NodeSizes> take_sizes(std::string_view& row) {
   NodeSizes sizes;
   for (std::size_t column = columns.size(); column-- > 0;) {
     const std::size_t separator = row.find_last_of(separators);
     if (separator == std::string_view::npos) return std::nullopt;
-    const std::string cell = unquoted(trim(row.substr(separator + 1)));
-    const std::string_view text = trim(cell);
-    std::size_t number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc{} || end != text.data() + text.size() || number > statistic_max)
-      return std::nullopt;
-    sizes.*columns[column] = Bytes{number};
+    const std::optional<Bytes> size = parse_size(trim(unquoted(trim(row.substr(separator + 1)))));
+    if (!size) return std::nullopt;
+    sizes.*columns[column] = *size;
     row = trim(row.substr(0, separator));
   }
   return sizes;

@@ -16,7 +16,12 @@ class ObservationFiles {
   /// Call it once, when the work is over.
   void write(const Report& report, const Recording& recording = {});
 
+  /// In its place, if the work has failed: the trace alone, of what ran. It only warns if it cannot.
+  void salvage(const graph::Model& model, const Recording& recording);
+
  private:
+  void write_trace(const graph::Model& model, const Recording& recording);
+
   std::string title_;
   std::optional<io::OutputFile> trace_;
   std::optional<io::OutputFile> page_;
