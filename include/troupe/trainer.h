@@ -23,7 +23,7 @@ struct TrainingOptions {
   };
   enum class Optimizer : std::uint8_t { adamw, sgd };
   enum class Recompute : std::uint8_t {
-    as_needed,  ///< The least with which each stage fits.
+    as_needed,  ///< Only on devices that lack room.
     none,
     cheap,  ///< Activation functions, norms and whatever else takes no matrix product.
     all,    ///< A stage keeps only its inputs.

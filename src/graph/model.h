@@ -24,6 +24,9 @@ struct ModelInput {
   std::optional<std::vector<Dimension>> dimensions;  ///< Absent if even the rank is free.
 };
 
+/// Such as "[batch, 128, ?]".
+std::string describe_dimensions(const std::vector<ModelInput::Dimension>& dimensions);
+
 /// A node as the user knows it.
 struct ModelNode {
   std::string name;  ///< Unique within the model.

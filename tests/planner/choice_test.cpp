@@ -152,6 +152,28 @@ TEST_F(Choices, CheapRecomputationDropsNormsAndActivationsAndRepeatsNoProduct) {
   EXPECT_EQ(operations[cheap], operations[none]);
 }
 
+// An estimate that is too low costs a layout, and a large model can afford only a few.
+TEST_F(Choices, EstimatesCountACheapValueThatCrossesACut) {
+  const TrainingChoices choices = job_.choices({1_GiB, 1_GiB}, "gpipe", 8);
+  const StepLayout layout{job_.objective, job_.examples, nullptr, choices, 8};
+  Plan plan = job_.plan(choices).fit.plan;
+  const CutSearch::Room room{plan.speed_of(0), 1e9, {{{8, 0}}}, cheap, cheap};
+  for (const Dataflow::Operation& operation : layout.flow().operations) {
+    if (!operation.cheap || operation.call.output.shape.back() != 4 * 64) continue;
+    const graph::Origin cut = operation.origin + 1;
+    plan.stages = {{0, cheap}, {cut, cheap}};
+    const CutSearch search{layout.flow(),
+                           {static_cast<graph::Origin>(job_.model->nodes.size()), {cut}, 2, plan.devices[0]}};
+    const double estimate = search.fastest(std::array{room, room}).value().back().estimated_bytes;
+    const memory::Footprint real = layout.lay_out(plan).fit.memory.back();
+    EXPECT_GE(estimate,
+              (real.total() - real[memory::Use::workspace] - real[memory::Use::links]).count() * 0.95)
+        << cut;
+    return;
+  }
+  FAIL() << "no activation is cheap";
+}
+
 TEST_F(Choices, TightCapsGetALeanerScheduleBeforeAnyProductIsRepeated) {
   const TestJob job = TestJob::gpt({.layers = 8, .width = 256, .vocabulary = 256, .positions = 128}, 16);
   TrainingChoices plain = job.choices({1_GiB, 1_GiB}, "1f1b", 8);

@@ -135,10 +135,6 @@ std::vector<Value> chunks(Value x, std::int64_t axis, std::int64_t count) {
   return parts;
 }
 
-Value widen(Value x) {
-  return is_floating(x.element()) && byte_width(x.element()) == 2 ? cast(x, ElementType::float32) : x;
-}
-
 void require_rank(Value x, std::int64_t lowest, std::int64_t highest) {
   if (x.rank() < lowest) refuse("expected at least {} axes, got {}", lowest, to_string(x.shape()));
   if (x.rank() > highest) refuse("expected at most {} axes, got {}", highest, to_string(x.shape()));

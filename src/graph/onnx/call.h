@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "graph/inspect.h"
 #include "graph/onnx/attributes.h"
 #include "graph/operations.h"
 
@@ -79,9 +80,6 @@ Value flatten(Value x, std::int64_t axis);
 
 /// `count` equal slices of an axis.
 std::vector<Value> chunks(Value x, std::int64_t axis, std::int64_t count);
-
-/// float16 and bfloat16 as float32, for formulas whose intermediate values would lose too much.
-Value widen(Value x);
 
 void require_rank(Value x, std::int64_t lowest, std::int64_t highest);
 

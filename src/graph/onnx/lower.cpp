@@ -12,15 +12,6 @@
 namespace troupe::graph::importer {
 namespace {
 
-std::string describe_dimensions(const std::vector<ModelInput::Dimension>& dimensions) {
-  std::string text;
-  for (const auto& [size, label] : dimensions) {
-    if (!text.empty()) text += ", ";
-    text += size ? std::to_string(*size) : label.empty() ? "?" : printable(label);
-  }
-  return '[' + text + ']';
-}
-
 TensorType bound_type(const ModelInput& input, const Binding& binding) {
   const auto found = binding.shapes.find(input.name);
   if (found == binding.shapes.end()) refuse("the input {} is not given", quote(input.name));

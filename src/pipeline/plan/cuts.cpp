@@ -79,7 +79,8 @@ class CutSearch::Range {
     for (const int index : group.saves) {
       const double bytes = unseen_bytes(index, &Marks::saved);
       sums_.saved += bytes;
-      if (!search_.values_[index].is_cheap) sums_.dear += bytes;
+      const Value& value = search_.values_[index];
+      if (!value.is_cheap || value.home < first_) sums_.dear += bytes;
     }
     for (const int index : group.keeps) sums_.kept += unseen_bytes(index, &Marks::kept);
     sums_.sent += group.passed_on_bytes;
@@ -138,7 +139,7 @@ class CutSearch::Range {
     double received = 0;
     double sent = 0;
     double saved = 0;
-    double dear = 0;  ///< What is saved, and is not cheap.
+    double dear = 0;  ///< What is saved, and is not cheap for this stage to compute.
     double kept = 0;
     double workspace = 0;
     double operands = 0;
@@ -172,11 +173,13 @@ class CutSearch::Range {
 
   double held_bytes(const Room& room, Recomputation recomputation, double received) const {
     if (!search_.trains_) return sums_.state + 2 * received;
+    // The first stage's W is its whole backward pass.
+    const double kept = std::min(sums_.kept, first_ == 0 ? saved(recomputation) : sums_.saved);
     double most = 0;
     for (const auto [input_gradients, weight_gradients] : room.backlogs) {
       const double waiting = recomputation == Recomputation::all ? input_gradients * received + sums_.saved
                                                                  : input_gradients * saved(recomputation);
-      most = std::max(most, waiting + weight_gradients * std::min(sums_.kept, sums_.saved));
+      most = std::max(most, waiting + weight_gradients * kept);
     }
     return sums_.state + most;
   }

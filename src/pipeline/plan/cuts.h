@@ -17,7 +17,7 @@ class CutSearch {
  public:
   /// How many micro-batches a stage holds at one moment, by the pass that they wait for.
   struct Backlog {
-    int input_gradients = 1;
+    int input_gradients = 0;
     int weight_gradients = 0;
   };
 
@@ -25,7 +25,7 @@ class CutSearch {
   struct Room {
     Speed speed;
     double budget_bytes = 0;
-    std::array<Backlog, 2> backlogs;  ///< When the most wait for their input gradient, and the most in all.
+    std::array<Backlog, 3> backlogs;            ///< When most on its device wait for I, for W, and in all.
     Recomputation least = Recomputation::none;  ///< It does the least in this range with which it fits.
     Recomputation most = Recomputation::none;
     int rank = 0;

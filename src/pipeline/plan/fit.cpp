@@ -1,5 +1,6 @@
 #include "pipeline/plan/fit.h"
 
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -20,6 +21,33 @@ constexpr double polishable_load_max = 1.25;
 
 double capacity_of(const Device& device) { return static_cast<double>(device.capacity->count()); }
 
+/// Gives a device's stages their backlogs at its own fullest moments, which they do not all have at once.
+void note_backlogs(const std::vector<Action>& actions, std::vector<Room>& rooms) {
+  std::map<int, CutSearch::Backlog> by_stage;
+  int early = 0;
+  int late = 0;
+  std::array<std::pair<int, int>, 3> records{};
+  for (const auto [stage, pass, micro_batch] : actions) {
+    const int early_change = pass == Pass::forward ? 1 : pass == Pass::weight_gradient ? 0 : -1;
+    const int late_change = pass == Pass::input_gradient ? 1 : pass == Pass::weight_gradient ? -1 : 0;
+    by_stage[stage].input_gradients += early_change;
+    by_stage[stage].weight_gradients += late_change;
+    early += early_change;
+    late += late_change;
+    const std::array now{std::pair{early, late}, std::pair{late, early}, std::pair{early + late, late}};
+    for (std::size_t moment = 0; moment < records.size(); ++moment) {
+      if (now[moment] <= records[moment]) continue;
+      records[moment] = now[moment];
+      for (const auto& [own, backlog] : by_stage) rooms[own].backlogs[moment] = backlog;
+    }
+  }
+  // Whatever those moments are, a stage holds one micro-batch at some time.
+  for (const auto& [own, backlog] : by_stage) {
+    int& held = rooms[own].backlogs.front().input_gradients;
+    held = std::max(held, 1);
+  }
+}
+
 std::vector<Room> rooms_of(const Plan& plan, std::optional<Recomputation> recomputation) {
   std::vector<Room> rooms(plan.stage_count());
   for (int stage = 0; stage < plan.stage_count(); ++stage) {
@@ -29,20 +57,7 @@ std::vector<Room> rooms_of(const Plan& plan, std::optional<Recomputation> recomp
                     .most = recomputation.value_or(Recomputation::all),
                     .rank = plan.rank_of(stage)};
   }
-  const auto total = [](const CutSearch::Backlog& backlog) {
-    return backlog.input_gradients + backlog.weight_gradients;
-  };
-  std::vector<CutSearch::Backlog> backlogs(rooms.size(), {0, 0});
-  for (const std::vector<Action>& actions : plan.schedule.actions) {
-    for (const auto [stage, pass, micro_batch] : actions) {
-      CutSearch::Backlog& now = backlogs[stage];
-      now.input_gradients += pass == Pass::forward ? 1 : pass == Pass::weight_gradient ? 0 : -1;
-      now.weight_gradients += pass == Pass::input_gradient ? 1 : pass == Pass::weight_gradient ? -1 : 0;
-      auto& [most_early, most_in_all] = rooms[stage].backlogs;
-      if (now.input_gradients > most_early.input_gradients) most_early = now;
-      if (total(now) > total(most_in_all)) most_in_all = now;
-    }
-  }
+  for (const std::vector<Action>& actions : plan.schedule.actions) note_backlogs(actions, rooms);
   return rooms;
 }
 

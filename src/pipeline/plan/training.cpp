@@ -105,6 +105,12 @@ Schedule with_backwards_split(Schedule schedule) {
   return schedule;
 }
 
+/// Of a step under the fitter's latest proposal, without the update. Infinite if it has none.
+double estimate_seconds(const Fitter& fitter) {
+  const std::optional<Costs> costs = fitter.estimate();
+  return costs ? simulate(fitter.draft().schedule, *costs).span : std::numeric_limits<double>::infinity();
+}
+
 /// Chooses the number of micro-batches, the schedule, the cuts and the recomputation together. It estimates
 /// many combinations, and lays out the most promising.
 class TrainingPlanner {
@@ -191,8 +197,7 @@ class TrainingPlanner {
                  {*split.search, choices_.guidance.draft(choices_.devices, std::move(schedule)),
                   choices_.recomputation, measure, size},
                  handicap});
-      if (const std::optional<Costs> costs = option.fitter.estimate())
-        option.estimate = simulate(option.fitter.draft().schedule, *costs).span;
+      option.estimate = estimate_seconds(option.fitter);
       least = std::min(least, option.estimate * handicap);
     }
     return least;
@@ -247,8 +252,10 @@ class TrainingPlanner {
       if (is_hopeless || (work_ > comparing_work_max && (fits() || !is_plain))) continue;
       Fit fit = *option->fitter.propose();
       work_ += option->fitter.work();
+      // By the cuts that fit in the end: what it cost to get there says nothing of the other options.
       if (fit.fits())
-        missed_seconds = std::min({missed_seconds, fit.seconds - option->estimate, fit.seconds / 10});
+        missed_seconds =
+            std::min({missed_seconds, fit.seconds - estimate_seconds(option->fitter), fit.seconds / 10});
       consider({option, std::move(fit)});
     }
   }

@@ -10,7 +10,8 @@ namespace {
 
 /// The recipe's constants.
 enum class Number : std::uint8_t {
-  swamping,  ///< From here down, float32 loses a score that is added, so a row's weights are equal.
+  swamping,  ///< From here down, float32 loses a score of up to 16 that is added, so a row's weights are
+             ///< equal.
   floor,     ///< A power of two, which cuDNN can scale and subtract without rounding.
   never,
   zero,
@@ -53,7 +54,7 @@ AttentionBias::AttentionBias(Recipe& recipe, const Call& call)
     : recipe_(recipe),
       call_(call),
       numbers_(recipe.hold(
-          {-0x1p24F, -0x1p41F, -INFINITY, 0, 1, 1 / static_cast<float>(AttentionSizes{call}.keys)})),
+          {-0x1p29F, -0x1p41F, -INFINITY, 0, 1, 1 / static_cast<float>(AttentionSizes{call}.keys)})),
       mask_(compact_mask(call)) {
   const Call peaks = peaks_of(mask_.operand);
   peaks_ = recipe.prepare(peaks.primitive, {mask_}, peaks.output);

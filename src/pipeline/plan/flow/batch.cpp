@@ -12,16 +12,6 @@ namespace {
 
 using graph::ModelInput;
 
-std::string describe_dimensions(const std::vector<ModelInput::Dimension>& dimensions) {
-  std::string text;
-  for (const auto& [size, label] : dimensions) {
-    text += (text.empty() ? "" : ", ") + (size            ? std::to_string(*size)
-                                          : label.empty() ? "?"
-                                                          : printable(label));
-  }
-  return "[" + text + "]";
-}
-
 [[noreturn]] void refuse_shape(const ModelInput& input, const io::StoredTensor& tensor) {
   refuse("the model's input {} has the shape {}, but {} has {}", quote(input.name),
          describe_dimensions(*input.dimensions), tensor.origin, to_string(tensor.type.shape));
