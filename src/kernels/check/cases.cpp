@@ -126,6 +126,11 @@ class CaseMaker {
       const Shape shape = any_shape();
       add("Cast from " + to_string(from), Cast{}, {any(from, shape, {-300, 300, false, true})}, {to, shape});
     }
+    if (from == float32 || from == int32) {
+      for (const double bound : {2e9, from == int32 ? 3e7 : 2.2e9})
+        add("Cast of large numbers", Cast{}, {dense(from, {3, 70}, {-bound, bound})},
+            {from == int32 ? float32 : int32, {3, 70}});
+    }
     add("Cast of a scalar", Cast{}, {dense(from, {})}, {float32, {}});
     if (from != boolean) add("Iota", Iota{}, {}, {from, {3, 100}});
   }

@@ -81,7 +81,9 @@ std::unique_ptr<TunedKernel> tune_elementwise(const Call& call, Threads threads)
   const auto* unary = std::get_if<Unary>(&call.primitive);
   const auto* binary = std::get_if<Binary>(&call.primitive);
   const ElementType element = call.inputs.back().element;
-  if (!fits(element) || !fits(call.output.element)) return nullptr;
+  const auto [floating, other] = std::minmax(element, call.output.element);
+  const bool is_quantizing = is_any_of<Cast>(call) && floating == ElementType::float32 && is_quantized(other);
+  if (!is_quantizing && !(fits(element) && fits(call.output.element))) return nullptr;
   if (unary != nullptr && !(is_single(element) && is_vectorized(unary->function))) return nullptr;
   if (binary != nullptr && !(is_single(element) && is_vectorized(binary->function))) return nullptr;
   return std::make_unique<ElementwiseKernel>(call, threads);

@@ -38,6 +38,38 @@ using Halves = hn::Rebind<hwy::float16_t, Tag>;
 inline constexpr bool converts_float16 =
     HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_ARCH_ARM_A64 && lanes > 1;
 
+using Integers = hn::RebindToSigned<Tag>;
+
+template <class Stored>
+Count widen_integers(const std::byte* from, Count count, float* to) {
+  Count i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    const auto stored = hn::LoadU(hn::Rebind<Stored, Tag>{}, reinterpret_cast<const Stored*>(from) + i);
+    if constexpr (sizeof(Stored) == sizeof(float)) {
+      put(hn::ConvertTo(tag, stored), to + i);
+    } else {
+      put(hn::ConvertTo(tag, hn::PromoteTo(Integers{}, stored)), to + i);
+    }
+  }
+  return i;
+}
+
+/// Stops at a number beyond int32, which the instruction would not wrap around.
+Count narrow_to_integers(ElementType element, const float* from, Count count, std::byte* to) {
+  const hn::Rebind<std::uint8_t, Tag> bytes;
+  Count i = 0;
+  for (; i + lanes <= count && hn::AllTrue(tag, hn::Lt(hn::Abs(get(from + i)), all(0x1p31F))); i += lanes) {
+    const auto integers = hn::ConvertTo(Integers{}, get(from + i));
+    if (element == ElementType::int32) {
+      hn::StoreU(integers, Integers{}, reinterpret_cast<std::int32_t*>(to) + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(bytes, hn::And(integers, hn::Set(Integers{}, 0xff))), bytes,
+                 reinterpret_cast<std::uint8_t*>(to) + i);
+    }
+  }
+  return i;
+}
+
 /// Returns how many elements it did; the caller does the rest one at a time.
 Count widen_run(ElementType element, std::byte* from, Count count, float* to) {
   const auto* half_words = reinterpret_cast<const std::uint16_t*>(from);
@@ -46,12 +78,14 @@ Count widen_run(ElementType element, std::byte* from, Count count, float* to) {
     std::memmove(to, from, count * sizeof(float));
     return count;
   }
+  if (element == ElementType::int32) return widen_integers<std::int32_t>(from, count, to);
+  if (element == ElementType::int8) return widen_integers<std::int8_t>(from, count, to);
+  if (element == ElementType::uint8) return widen_integers<std::uint8_t>(from, count, to);
   if (element == ElementType::boolean) {
-    const hn::RebindToSigned<Tag> integers;
     for (; i + lanes <= count; i += lanes) {
       const auto bytes =
           hn::LoadU(hn::Rebind<std::uint8_t, Tag>{}, reinterpret_cast<const std::uint8_t*>(from) + i);
-      put(hn::Min(hn::ConvertTo(tag, hn::PromoteTo(integers, bytes)), all(1)), to + i);
+      put(hn::Min(hn::ConvertTo(tag, hn::PromoteTo(Integers{}, bytes)), all(1)), to + i);
     }
   } else if (element == ElementType::bfloat16) {
     for (; i + lanes <= count; i += lanes) {
@@ -68,6 +102,7 @@ Count widen_run(ElementType element, std::byte* from, Count count, float* to) {
 
 HWY_INLINE float widen_one(ElementType element, std::byte* from, Count index) {
   if (element == ElementType::boolean) return from[index] == std::byte{0} ? 0 : 1;
+  if (is_quantized(element)) return static_cast<float>(portable::load<std::int64_t>(from, element, index));
   return portable::load<float>(from, element, index);
 }
 
@@ -88,7 +123,7 @@ HWY_INLINE auto round_to_bfloat16(Vector value) {
   const auto bits = hn::BitCast(words, hn::IfThenElse(hn::IsNaN(value), all(NAN), value));
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
   const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
-  return hn::DemoteTo(HalfWords{}, hn::BitCast(hn::RebindToSigned<Tag>{}, rounded));
+  return hn::DemoteTo(HalfWords{}, hn::BitCast(Integers{}, rounded));
 }
 
 void narrow(ElementType element, const float* from, Count count, std::byte* to) {
@@ -98,11 +133,13 @@ void narrow(ElementType element, const float* from, Count count, std::byte* to) 
     if (reinterpret_cast<float*>(to) != from) std::memcpy(to, from, count * sizeof(float));
     return;
   }
-  if (element == ElementType::boolean) {
+  if (is_quantized(element)) {
+    i = narrow_to_integers(element, from, count, to);
+  } else if (element == ElementType::boolean) {
     const hn::Rebind<std::uint8_t, Tag> bytes;
     for (; i + lanes <= count; i += lanes) {
       const Vector truth = hn::IfThenZeroElse(hn::Eq(get(from + i), all(0)), all(1));
-      const auto integers = hn::ConvertTo(hn::RebindToSigned<Tag>{}, truth);
+      const auto integers = hn::ConvertTo(Integers{}, truth);
       hn::StoreU(hn::DemoteTo(bytes, integers), bytes, reinterpret_cast<std::uint8_t*>(to) + i);
     }
   } else if (element == ElementType::bfloat16) {

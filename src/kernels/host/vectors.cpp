@@ -81,6 +81,7 @@ void unary(UnaryFunction function, const float* input, Count count, float* outpu
     case UnaryFunction::negate: return run(TROUPE_OF_X(hn::Neg(x)));
     case UnaryFunction::absolute: return run(TROUPE_OF_X(hn::Abs(x)));
     case UnaryFunction::relu: return run(TROUPE_OF_X(rectified(x)));
+    case UnaryFunction::round: return run(TROUPE_OF_X(hn::Round(x)));
     case UnaryFunction::reciprocal: return run(TROUPE_OF_X(hn::Div(all(1), x)));
     case UnaryFunction::sqrt: return run(TROUPE_OF_X(hn::Sqrt(x)));
     case UnaryFunction::exp: return run(TROUPE_OF_X(exp_of(x)));

@@ -51,7 +51,7 @@ struct Run {
 struct Vectors {
   using Count = std::int64_t;
 
-  /// From and to float32, float16, bfloat16 or boolean.
+  /// From and to float32, float16, bfloat16, boolean, or a type that `is_quantized`.
   void (*widen)(ElementType element, std::byte* from, Count stride, Count count, float* to);
   void (*narrow)(ElementType element, const float* from, Count count, std::byte* to);
 
@@ -130,11 +130,16 @@ struct Vectors {
 /// Those of the best instruction set that this processor has.
 const Vectors& best_vectors();
 
+/// The integers of quantised models: their codes, and sums of those.
+constexpr bool is_quantized(ElementType element) {
+  return element == ElementType::int8 || element == ElementType::uint8 || element == ElementType::int32;
+}
+
 constexpr bool is_vectorized(UnaryFunction function) {
   using enum UnaryFunction;
-  return function == negate || function == absolute || function == relu || function == reciprocal ||
-         function == sqrt || function == exp || function == logistic || function == erf || function == tanh ||
-         function >= gelu;
+  return function == negate || function == absolute || function == relu || function == round ||
+         function == reciprocal || function == sqrt || function == exp || function == logistic ||
+         function == erf || function == tanh || function >= gelu;
 }
 
 constexpr bool is_vectorized(BinaryFunction function) {
