@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "cli/commands.h"
 #include "cli/data.h"
 #include "cli/imagined_job.h"

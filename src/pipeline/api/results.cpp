@@ -1,5 +1,6 @@
 #include "pipeline/api/results.h"
 
+#include "base/errors.h"
 #include "base/text.h"
 #include "pipeline/api/assembly.h"
 

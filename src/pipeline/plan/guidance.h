@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "graph/model.h"
 #include "pipeline/plan/layout/plan.h"
 #include "pipeline/plan/profile.h"
 

@@ -8,7 +8,6 @@
 
 #include "base/errors.h"
 #include "kernels/contracts.h"
-#include "kernels/routine.h"
 #include "memory/placement.h"
 #include "pipeline/plan/layout/duties.h"
 #include "pipeline/plan/layout/yard.h"

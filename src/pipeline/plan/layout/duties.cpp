@@ -6,6 +6,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "kernels/routine.h"
+
 namespace troupe::pipeline {
 namespace {
 
