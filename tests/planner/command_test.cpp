@@ -3,8 +3,10 @@
 
 #include "base/text.h"
 #include "cli/command_line.h"
+#include "graph/onnx/onnx.h"
 #include "io/tensor_writer.h"
 #include "pipeline/profile/node_statistics.h"
+#include "pipeline/report/profile_file.h"
 #include "planner/jobs.h"
 
 namespace troupe::pipeline {
@@ -94,6 +96,23 @@ TEST_F(Planning, TheSampleIsReadAsEditorsSaveIt) {
     EXPECT_EQ(report["stages"][0]["nodes"], Json({"fc0", "tanh0"}));
     EXPECT_EQ(contents_of("again.json"), sample_);
   }
+}
+
+TEST_F(Planning, TheSampleProfileIsReadWholeAndPlannedWith) {
+  const std::string sample = contents_of(PLANNER_FIXTURES "/profile-format-1.json");
+  const auto model = graph::load_onnx("mlp.onnx");
+  EXPECT_EQ(to_json(read_profile(folder_.write("profile.json", sample), *model), *model), sample);
+
+  const Json measured = Json::parse(sample)["samples"].front();
+  double seconds = 0;
+  for (const Json& node : measured["nodes"]) {
+    for (const Json& phase : node) seconds += phase.is_object() ? phase["seconds"].get<double>() : 0;
+  }
+  const Json report = reported(
+      "plan mlp.onnx --train --data data.npz --devices cpu --threads 1 --micro-batches 1 "
+      "--profile profile.json --batch-size " +
+      measured["rows"].dump());
+  EXPECT_NEAR(report["predicted_step_seconds"].get<double>(), seconds, seconds / 100);
 }
 
 TEST_F(Planning, ABadPlanIsRefused) {

@@ -85,11 +85,13 @@ class UpdateCompiler {
 
   void launch(int task, const kernels::Primitive& primitive, const std::vector<Run>& inputs,
               const Run& output) {
-    Instruction instruction{.call = {primitive, {}, output.type()}, .output = output.location};
+    kernels::Call call{primitive, {}, output.type()};
+    std::vector<Location> locations;
     for (const Run& input : inputs) {
-      instruction.call.inputs.push_back(Operand{input.element, {input.count}, {input.stride}});
-      instruction.inputs.push_back(input.location);
+      call.inputs.push_back(Operand{input.element, {input.count}, {input.stride}});
+      locations.push_back(input.location);
     }
+    Instruction instruction{std::move(call), std::move(locations), output.location};
     const int stage = builder_.task(task).stage;
     instruction.origin = plan_.stages[stage].first_node;
     const Bytes needed = kernels::workspace_bytes(plan_.device_of(stage), instruction.call);
