@@ -33,8 +33,6 @@ class Waiting final : public DifferentiableStage {
     return {.parameters = {{"weight", zeros({1})}}, .independent_rows = true};
   }
 
-  Signature signature(const std::vector<TensorType>& inputs) const override { return {.outputs = inputs}; }
-
   void run(StageCall& call) override {
     call.inputs[0].copy_to(call.outputs[0]);
     std::this_thread::sleep_for(pass_time);

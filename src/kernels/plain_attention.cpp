@@ -141,9 +141,9 @@ class PlainAttention {
   }
 
   Piece reserve(const TensorType& type) {
-    const Bytes offset = std::exchange(taken_, taken_ + memory::aligned(type.bytes()));
+    Piece piece = Piece::in_workspace(type, taken_);
     room = std::max(room, taken_);
-    return {aligned_operand(type), Place{Place::Area::workspace} + static_cast<std::int64_t>(offset.count())};
+    return piece;
   }
 
   Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece result) {

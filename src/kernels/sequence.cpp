@@ -16,6 +16,11 @@ Operand aligned_operand(const TensorType& type) {
   return {type.element, type.shape, dense_strides(type.shape), /*is_aligned=*/true};
 }
 
+Piece Piece::in_workspace(const TensorType& type, Bytes& taken) {
+  const Bytes offset = std::exchange(taken, taken + memory::aligned(type.bytes()));
+  return {aligned_operand(type), Place{Place::Area::workspace} + static_cast<std::int64_t>(offset.count())};
+}
+
 Piece Piece::reshaped(const Shape& shape) const {
   return {{operand.element, shape, dense_strides(shape), operand.is_aligned}, place};
 }

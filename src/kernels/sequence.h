@@ -33,6 +33,9 @@ struct Piece {
     return {call.inputs[input], {Place::Area::input, input}};
   }
 
+  /// Dense, behind the bytes of the workspace that are `taken`, to which it adds its own.
+  static Piece in_workspace(const TensorType& type, Bytes& taken);
+
   TensorType type() const { return {operand.element, operand.shape}; }
 
   /// Of a dense piece.

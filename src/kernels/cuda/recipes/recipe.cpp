@@ -11,10 +11,7 @@
 
 namespace troupe::kernels::cuda {
 
-Piece Recipe::reserve(const TensorType& type) {
-  const Bytes offset = std::exchange(workspace, workspace + memory::aligned(type.bytes()));
-  return {aligned_operand(type), Place{Place::Area::workspace} + static_cast<std::int64_t>(offset.count())};
-}
+Piece Recipe::reserve(const TensorType& type) { return Piece::in_workspace(type, workspace); }
 
 Piece Recipe::prepare(const Primitive& primitive, const std::vector<Piece>& inputs, const TensorType& type) {
   Piece result = reserve(type);
