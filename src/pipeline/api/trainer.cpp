@@ -33,7 +33,7 @@ class Trainer::Implementation {
   ~Implementation() {
     try {
       if (!trainer_ || !observer_->records()) return;
-      failure_ ? files_.salvage(*planned().model, observer_->recording())
+      failure_ ? files_.salvage(*assembly_, observer_->recording())
                : files_.write(measured(), observer_->recording());
     } catch (const std::exception& error) {
       log::warning("the trace or the page was not written: {}", error.what());
