@@ -164,6 +164,8 @@ void add_training_flags(CLI::App& command, TrainingFlags& flags) {
   add_repeated(command, "--padding-row", "PATTERN=ROW|none", flags.padding_rows,
                "An embedding's padding_idx");
   command.add_flag("--no-tie", flags.no_tie, "Keep equal copies of a matrix apart");
+  add_repeated(command, "--tie", "PATTERN", flags.tie, "Train these as one where the file leaves it open");
+  add_repeated(command, "--untie", "PATTERN", flags.untie, "Train these apart where the file leaves it open");
   command.add_option("--save", flags.save, "Write the model with its trained weights");
   CLI::Option* folder = command.add_option("--checkpoint", flags.checkpoint, "A folder for checkpoints");
   command.add_option("--checkpoint-every", flags.checkpoint_every, "Steps; by default only at the end")

@@ -73,6 +73,8 @@ struct TrainingFlags {
   std::vector<std::string> freeze;
   std::vector<std::string> padding_rows;
   bool no_tie = false;
+  std::vector<std::string> tie;
+  std::vector<std::string> untie;
   std::string save;
   std::string checkpoint;
   std::int64_t checkpoint_every = 0;

@@ -27,8 +27,7 @@ void agree_on(const graph::Model& model, pipeline::Company& company) {
 }
 
 void follow_rank_zero(pipeline::Company& company, PipelineFlags flags, const TrainingFlags* training) {
-  const std::shared_ptr<const graph::Model> model =
-      graph::load_onnx(flags.model, {.tie_copies = training != nullptr && !training->no_tie});
+  const std::shared_ptr<const graph::Model> model = load_model(flags, training);
   agree_on(*model, company);
 
   // The devices and the plan come from rank 0, which also writes every file.

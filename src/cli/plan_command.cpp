@@ -99,7 +99,7 @@ void save_annotated(const graph::Model& model, const pipeline::Plan& plan, const
 }  // namespace
 
 void run_planning(const PipelineFlags& flags, const std::optional<TrainingFlags>& training) {
-  const auto model = graph::load_onnx(flags.model, {.tie_copies = training && !training->no_tie});
+  const auto model = load_model(flags, training ? &*training : nullptr);
   const Data data{*model, flags.data, flags, training ? training->labels : ""};
   ReportFile report_file{flags.report};
   pipeline::ObservationFiles observation_files{flags.observation, flags.model};

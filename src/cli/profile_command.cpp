@@ -32,7 +32,7 @@ pipeline::Measurements measure_training(const std::shared_ptr<const graph::Model
 }  // namespace
 
 void run_profiling(const PipelineFlags& flags, const std::optional<TrainingFlags>& training) {
-  const auto model = graph::load_onnx(flags.model, {.tie_copies = training && !training->no_tie});
+  const auto model = load_model(flags, training ? &*training : nullptr);
   const Data data{*model, flags.data, flags, training ? training->labels : ""};
   std::optional<io::OutputFile> profile_file;
   std::optional<io::OutputFile> statistics_file;

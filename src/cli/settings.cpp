@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "graph/onnx/onnx.h"
 #include "io/file.h"
 #include "memory/devices.h"
 #include "pipeline/schedule/csv.h"
@@ -93,6 +94,11 @@ Shapes shapes_of(const std::string& flag, const std::vector<std::string>& texts)
     }
   }
   return shapes;
+}
+
+std::shared_ptr<const graph::Model> load_model(const PipelineFlags& flags, const TrainingFlags* training) {
+  if (training == nullptr) return graph::load_onnx(flags.model);
+  return graph::load_onnx(flags.model, {!training->no_tie, training->tie, training->untie});
 }
 
 PipelineOptions options_of(const PipelineFlags& flags) {

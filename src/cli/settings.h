@@ -16,6 +16,9 @@ std::pair<std::string, std::string> split_assignment(const std::string& flag, co
 /// Reads each NAME=8x128.
 Shapes shapes_of(const std::string& flag, const std::vector<std::string>& texts);
 
+/// `training` is null for inference.
+std::shared_ptr<const graph::Model> load_model(const PipelineFlags& flags, const TrainingFlags* training);
+
 PipelineOptions options_of(const PipelineFlags& flags);
 pipeline::Recipe recipe_of(const PipelineFlags& flags, const TrainingFlags& training);
 

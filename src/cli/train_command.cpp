@@ -69,8 +69,7 @@ bool follow(pipeline::Course& course, pipeline::Trainer& trainer, pipeline::Devi
 Status run_training(const PipelineFlags& flags, const TrainingFlags& training, pipeline::Company* company) {
   pipeline::DevicesFile devices_file{flags.devices.file, flags.devices.threads};
   pipeline::Recipe recipe = recipe_of(flags, training);
-  const std::shared_ptr<const graph::Model> model =
-      graph::load_onnx(flags.model, {.tie_copies = !training.no_tie});
+  const std::shared_ptr<const graph::Model> model = load_model(flags, &training);
   const Data data{*model, flags.data, flags, training.labels};
   pipeline::Course::Data sets{data.tensors()};
   if (!training.evaluation_data.empty())

@@ -12,6 +12,10 @@ struct LoadOptions {
   /// Makes one parameter of a matrix that the exporter stored twice, perhaps transposed, so that training
   /// keeps the copies equal. It compares the weights, so files that are missing tie nothing.
   bool tie_copies = false;
+
+  /// Globs that settle what the file leaves open about shared weights.
+  std::vector<std::string> tie;
+  std::vector<std::string> untie;
 };
 
 /// Reads an ONNX file's graph, and leaves its weights on disk. Throws one Refusal that names the file and

@@ -53,6 +53,10 @@ Dataflow Objective::evaluation_flow(const Examples& examples, std::int64_t rows)
   return flow(examples, rows, true);
 }
 
+graph::Graph Objective::loss_graph(const Examples& examples, std::int64_t rows, bool evaluating) const {
+  return with_loss(graph::fuse(model_->lower(bind(examples, rows, evaluating))), examples, rows);
+}
+
 Dataflow Objective::flow(const Examples& examples, std::int64_t rows, bool evaluating) const {
   const auto complete = [&](graph::Graph graph) {
     graph = with_loss(graph::autocast(std::move(graph), precision_, trained_), examples, rows);

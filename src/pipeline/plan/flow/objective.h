@@ -43,6 +43,9 @@ class Objective {
   /// Its loss alone, with no dropout and the running statistics.
   Dataflow evaluation_flow(const Examples& examples, std::int64_t rows) const;
 
+  /// A micro-batch's fused forward pass and loss, in the model's own types.
+  graph::Graph loss_graph(const Examples& examples, std::int64_t rows, bool evaluating) const;
+
  private:
   graph::Binding bind(const Examples& examples, std::int64_t rows, bool evaluating) const;
   graph::Graph with_loss(graph::Graph graph, const Examples& examples, std::int64_t rows) const;
