@@ -56,6 +56,10 @@ struct Arguments {
   std::int32_t tag = 0;  ///< Goes into the Fault.
 };
 
+/// Who carries out a product, a convolution or an attention on a GPU: cuBLASLt or cuDNN, or else troupe's
+/// plain kernels, which are far slower. No other call has a choice.
+enum class Dispatch : std::uint8_t { no_choice, vendor, plain };
+
 /// A call made ready for one stream. It allocates nothing when launched.
 class Kernel : Immovable {
  public:
@@ -63,6 +67,8 @@ class Kernel : Immovable {
 
   /// Must be called from a task given to the stream's `submit`.
   virtual void launch(const Arguments& arguments) const = 0;
+
+  virtual Dispatch dispatch() const { return Dispatch::no_choice; }
 };
 
 /// Makes the kernels of one stream, and outlives them.

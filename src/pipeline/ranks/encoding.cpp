@@ -239,17 +239,25 @@ letters::Report encode(const StageReport& report) {
   for (const memory::Footprint& footprint : {report.state, report.device_memory, report.device_peak})
     add_footprint(footprint, *result.mutable_footprints());
   result.set_queue_depth(report.queue_depth);
+  for (const auto& [vendor, plain] : report.calls.by_kind) {
+    result.add_vendor_calls(vendor);
+    result.add_plain_calls(plain);
+  }
   return result;
 }
 
 StageReport decode(const letters::Report& report) {
   const std::vector<memory::Footprint> footprints = footprints_in(report.footprints());
+  kernels::CallCounts calls;
+  for (int kind = 0; kind < std::min(report.vendor_calls_size(), report.plain_calls_size()); ++kind)
+    calls.by_kind.at(kind) = {report.vendor_calls(kind), report.plain_calls(kind)};
   return {{actors::Duration{report.busy()}, actors::Duration{report.waiting()}, report.planned_seconds()},
           report.stage(),
           footprints[0],
           footprints[1],
           footprints[2],
-          report.queue_depth()};
+          report.queue_depth(),
+          calls};
 }
 
 std::uint32_t checksum_of(const Program& program) {

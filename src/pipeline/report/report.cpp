@@ -25,8 +25,12 @@ Report::Report(const graph::Model& described, Fit planned, const std::set<StateT
 
 void Report::measure(double seconds, std::span<const StageReport> stages, std::vector<Rebalance> rebalances) {
   const std::size_t device_count = fit.plan.devices.size();
-  measured = {seconds, std::vector<Bytes>(device_count), std::vector<double>(device_count),
-              std::move(rebalances), seconds};
+  measured = {seconds,
+              std::vector<Bytes>(device_count),
+              std::vector<double>(device_count),
+              std::move(rebalances),
+              seconds,
+              std::vector<kernels::CallCounts>(device_count)};
   if (!measured->rebalances.empty()) {
     const std::chrono::duration<double> since =
         std::chrono::steady_clock::now() - measured->rebalances.back().ended;
@@ -36,6 +40,7 @@ void Report::measure(double seconds, std::span<const StageReport> stages, std::v
     const int rank = fit.plan.rank_of(stage.stage);
     measured->peak_bytes[rank] = stage.device_peak.total();
     measured->busy_seconds[rank] += std::chrono::duration<double>{stage.busy}.count();
+    measured->calls[rank] += stage.calls;
   }
 }
 
@@ -72,6 +77,9 @@ std::string to_json(const Report& report) {
     device["peak_bytes"] = report.measured->peak_bytes[rank].count();
     device["busy_fraction"] =
         std::min(1.0, report.measured->busy_seconds[rank] / report.measured->last_plan_seconds);
+    if (plan.devices[rank].kind != DeviceKind::cuda) continue;
+    for (std::size_t kind = 0; const auto& [vendor, plain] : report.measured->calls[rank].by_kind)
+      device["calls"][kernels::CallCounts::kinds[kind++]] = {{"vendor", vendor}, {"plain", plain}};
   }
   for (int index = 0; index < plan.stage_count(); ++index) {
     Json& stage = json["stages"][index] = {{"device", plan.rank_of(index)},

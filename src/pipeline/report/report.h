@@ -16,7 +16,8 @@ struct Report {
     std::vector<Bytes> peak_bytes;     ///< By device.
     std::vector<double> busy_seconds;  ///< By device.
     std::vector<Rebalance> rebalances;
-    double last_plan_seconds = 0;  ///< The part of `seconds` that the devices' figures are about.
+    double last_plan_seconds = 0;            ///< The part of `seconds` that the devices' figures are about.
+    std::vector<kernels::CallCounts> calls;  ///< By device.
   };
 
   struct Training {

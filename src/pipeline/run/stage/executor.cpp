@@ -27,6 +27,7 @@ Executor::Executor(SharedProgram program, int stage, const StageState& state, co
       prepared.kernels.push_back(reads_packed(*program_, instruction, state)
                                      ? kernels::host::prepare_packed(instruction.call, tools.backend.device())
                                      : tools.library.prepare(instruction.call));
+      prepared.calls.add(instruction.call, prepared.kernels.back()->dispatch());
       if (instruction.probe) largest_probe = std::max(largest_probe, instruction.call.output.bytes());
     }
     prepared.literals = tools.backend.allocate_staging(Bytes{task.literals.size()});

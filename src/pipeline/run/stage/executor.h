@@ -3,6 +3,7 @@
 #include <map>
 
 #include "graph/model.h"
+#include "kernels/call_counts.h"
 #include "memory/arena.h"
 #include "pipeline/plan/layout/itinerary.h"
 #include "pipeline/run/stage/packings.h"
@@ -42,6 +43,8 @@ class Executor : Immovable {
   /// Must be called from a task given to the stream. An error names its node.
   void launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault, Stretch stretch) const;
 
+  const kernels::CallCounts& calls_of(int task) const { return tasks_.at(task).calls; }
+
   /// Host memory with room for any one probe. Null if the host can read the device's own.
   std::byte* probe_staging() const { return probe_staging_.get(); }
 
@@ -49,6 +52,7 @@ class Executor : Immovable {
   struct PreparedTask {
     std::vector<std::unique_ptr<kernels::Kernel>> kernels;
     memory::Allocation literals;
+    kernels::CallCounts calls;
   };
 
   const graph::Model& model_;

@@ -38,6 +38,7 @@ void StageActor::prepare_task(Work& work, Stopwatch::Time ordered) {
   };
   if (replays_ && Replays::suits(task)) work.action = replaying(work.order);
   ++queue_depth_;
+  calls_ += executor_of(work.order).calls_of(work.order.index);
   work.finished = [this, ordered](const Order& order, Interval interval) {
     if (!order.flight->job->has_failed())
       stopwatch_.note(ordered, interval, setting_.plan.speed_of(stage_).seconds(order.task().effort));
@@ -197,8 +198,8 @@ void StageActor::receive(stage_messages::Download& download) {
 
 void StageActor::receive(stage_messages::Report& report) {
   const memory::Accountant& accountant = share().accountant;
-  report.reply(
-      {stopwatch_.read(), stage_, state_footprint_, accountant.current(), accountant.peak(), queue_depth_});
+  report.reply({stopwatch_.read(), stage_, state_footprint_, accountant.current(), accountant.peak(),
+                queue_depth_, calls_});
 }
 
 void StageActor::receive(stage_messages::Pack& pack) {

@@ -108,6 +108,7 @@ class StageActor final
   std::optional<Replays> replays_;  ///< On a GPU.
   memory::Allocation faults_;       ///< One for each flight's slot.
   Stopwatch stopwatch_;
+  kernels::CallCounts calls_;
   std::atomic<int> queue_depth_ = 0;
 };
 

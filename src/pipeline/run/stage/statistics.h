@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "actors/dispatcher.h"
+#include "kernels/call_counts.h"
 #include "memory/footprint.h"
 #include "pipeline/plan/layout/plan.h"
 
@@ -21,7 +22,8 @@ struct StageReport : StageTimes {
   memory::Footprint state;          ///< Its weights, gradients and optimizer state.
   memory::Footprint device_memory;  ///< With the activations, links and workspace, which stages share.
   memory::Footprint device_peak;
-  int queue_depth = 0;  ///< Tasks that it has been ordered to run, and has not finished.
+  int queue_depth = 0;        ///< Tasks that it has been ordered to run, and has not finished.
+  kernels::CallCounts calls;  ///< Of all the tasks that it has been ordered to run.
 };
 
 /// A change of plan that has been carried out.
