@@ -16,6 +16,12 @@ inline bool is_half(ElementType element) {
 inline ElementType widened(ElementType element) { return is_half(element) ? ElementType::float32 : element; }
 inline Value widen(Value x) { return cast(x, widened(x.element())); }
 
+/// Shapes that agree in this hold their elements in the same order.
+inline Shape without_unit_axes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 /// The permutation that undoes a transpose.
 Axes inverse_order(const Axes& permutation);
 

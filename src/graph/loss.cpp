@@ -2,34 +2,26 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "base/elements.h"
 #include "base/errors.h"
 #include "base/text.h"
+#include "graph/class_axis.h"
 #include "graph/inspect.h"
 
 namespace troupe::graph {
 namespace {
 
-const Output& scored_output(const Graph& graph, const Loss& loss) {
-  if (graph.outputs.empty()) refuse("the model has no output to take a loss of");
-  if (loss.kind != Loss::Kind::model_output || loss.output.empty()) return graph.outputs.front();
-  std::vector<std::string> names;
-  for (const Output& output : graph.outputs) {
-    if (output.name == loss.output) return output;
-    names.push_back(output.name);
-  }
-  refuse("the model has no output {} to use as the loss; it has {}", quote(loss.output), quote_all(names));
+Value scored_output(Builder& builder, const Output& output) {
+  const Value value{builder, output.node};
+  if (!is_floating(value.element()))
+    refuse("the output {} is {}, so it has no gradient", quote(output.name), to_string(value.type()));
+  return value;
 }
 
 /// Forgives axes of size 1, but does not broadcast: [n] against [n, 1] would silently score every pair.
 Value labels_shaped(Value labels, const Shape& shape) {
-  Shape given = labels.shape();
-  Shape wanted = shape;
-  std::erase(given, 1);
-  std::erase(wanted, 1);
-  if (given != wanted) {
+  if (without_unit_axes(labels.shape()) != without_unit_axes(shape)) {
     refuse("the loss needs labels of shape {}, got {}", to_string(shape), to_string(labels.shape()));
   }
   return reshape(labels, shape);
@@ -44,19 +36,22 @@ Value shifted_labels(Value labels) {
 }
 
 /// The log-likelihood of each label, or 0 where it is ignored.
-Value log_likelihoods(Value logits, Value labels, bool shift) {
+Value log_likelihoods(Value logits, Value labels, const Loss& loss) {
+  const bool shift = loss.shift_labels;
   if (is_floating(labels.element())) {
     refuse("cross-entropy needs class numbers as labels, got {}; mse takes real targets",
            to_string(labels.type()));
   }
-  if (logits.rank() == 0 || logits.size(-1) < 2) {
-    refuse("cross-entropy needs two or more classes on the last axis of the first output, which is {}",
-           to_string(logits.type()));
-  }
+  const TensorType type = logits.type();
+  if (logits.rank() > 0)
+    logits =
+        move_axis(logits, loss.class_axis ? *loss.class_axis : find_class_axis(logits, labels.shape()), -1);
+  if (logits.rank() == 0 || logits.size(-1) < 2)
+    refuse("cross-entropy needs two or more classes in the output, which is {}", to_string(type));
   const Shape positions(logits.shape().begin(), logits.shape().end() - 1);
   if (shift && (positions.size() < 2 || labels.shape() != positions || positions.back() < 2)) {
     refuse("to be shifted, labels need rows of two or more positions, one for each of the output {}; got {}",
-           to_string(logits.shape()), to_string(labels.shape()));
+           to_string(type.shape), to_string(labels.shape()));
   }
   labels = cast(labels_shaped(labels, positions), ElementType::int64);
   labels = unsqueeze(shift ? shifted_labels(labels) : labels, -1);
@@ -67,21 +62,21 @@ Value log_likelihoods(Value logits, Value labels, bool shift) {
   return select(ignored, scalar_like(picked, 0), picked);
 }
 
-Value scaled_loss(Value scored, const Loss& loss, const std::optional<TensorType>& labels_type) {
-  Builder& builder = scored.builder();
-  const Value output = widen(scored);
-  const Value scale = cast(builder.input(loss_scale_input, {ElementType::float64, {}}), output.element());
-  if (loss.kind == Loss::Kind::model_output) return mean(output, all_axes(output)) * scale;
-
+/// Cross-entropy's are negated.
+Value position_losses(Builder& builder, const Loss& loss, const std::optional<TensorType>& labels_type) {
+  if (builder.graph().outputs.empty()) refuse("the model has no output to take a loss of");
+  const Value scored = scored_output(builder, builder.graph().outputs.front());
   if (!labels_type) refuse("the loss needs labels, and the data has none");
   const Value labels = builder.input(labels_input, *labels_type);
-  if (loss.kind == Loss::Kind::cross_entropy) {
-    const Value terms = log_likelihoods(scored, labels, loss.shift_labels);
-    return (0 - sum(terms, all_axes(terms))) * scale;
-  }
+  if (loss.kind == Loss::Kind::cross_entropy) return log_likelihoods(scored, labels, loss);
   if (loss.shift_labels) refuse("only the labels of cross-entropy can be shifted");
-  const Value error = output - cast(labels_shaped(labels, output.shape()), output.element());
-  return sum(power(error, 2), all_axes(error)) * scale;
+  const Value output = widen(scored);
+  return power(output - cast(labels_shaped(labels, output.shape()), output.element()), 2);
+}
+
+Graph with_only_output(Builder&& builder, Value loss) {
+  builder.graph().outputs = {{"loss", loss.index()}};
+  return prune(std::move(builder).finish());
 }
 
 std::int64_t counted_labels(const Tensor& labels, bool shift) {
@@ -95,48 +90,46 @@ std::int64_t counted_labels(const Tensor& labels, bool shift) {
   });
 }
 
-/// How many terms each micro-batch brings to the mean.
-std::vector<std::int64_t> term_counts(const Loss& loss, const std::optional<Tensor>& labels,
-                                      std::span<const std::int64_t> rows) {
-  const bool has_classes = labels && !is_floating(labels->element());
-  if (loss.kind == Loss::Kind::model_output && !has_classes) return {rows.begin(), rows.end()};
-  if (!labels) refuse("the loss needs labels, and the data has none");
-  std::vector<std::int64_t> counts;
-  std::int64_t first = 0;
-  for (const std::int64_t count : rows) {
-    const Tensor part = labels->rows(first, count);
-    counts.push_back(loss.kind == Loss::Kind::mean_squared_error ? element_count(part.shape())
-                                                                 : counted_labels(part, loss.shift_labels));
-    first += count;
-  }
-  return counts;
-}
-
 }  // namespace
 
-Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin) {
-  const Output scored = scored_output(graph, loss);
-  Builder builder{std::move(graph)};
-  builder.set_origin(origin);
-  const Value output{builder, scored.node};
-  if (!is_floating(output.element())) {
-    refuse("the output {} is {}, so it has no gradient", quote(scored.name), to_string(output.type()));
-  }
-  builder.graph().outputs = {{"loss", reshape(scaled_loss(output, loss, labels), {}).index()}};
-  return prune(std::move(builder).finish());
+std::string loss_scale_name(std::size_t term) {
+  return term == 0 ? std::string{loss_scale_input} : fmt::format("{}.{}", loss_scale_input, term);
 }
 
-std::vector<double> loss_scales(const Loss& loss, const std::optional<Tensor>& labels,
-                                std::span<const std::int64_t> rows) {
-  const std::vector<std::int64_t> counts = term_counts(loss, labels, rows);
-  const auto total = static_cast<double>(std::reduce(counts.begin(), counts.end()));
-  std::vector<double> scales;
-  for (const std::int64_t count : counts) {
-    // The graph sums the terms, unless the model has already averaged them.
-    const double weight = loss.kind == Loss::Kind::model_output ? static_cast<double>(count) : 1;
-    scales.push_back(total == 0 ? 0 : weight / total);
+Graph add_position_losses(Graph graph, const Loss& loss, const std::optional<TensorType>& labels,
+                          Origin origin) {
+  Builder builder{std::move(graph)};
+  builder.set_origin(origin);
+  const Value losses = position_losses(builder, loss, labels);
+  return with_only_output(std::move(builder), losses);
+}
+
+Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin) {
+  Builder builder{std::move(graph)};
+  builder.set_origin(origin);
+  std::vector<Value> terms;
+  if (loss.kind != Loss::Kind::model_output) {
+    terms.push_back(position_losses(builder, loss, labels));
+  } else {
+    for (const Output& output : builder.graph().outputs)
+      terms.push_back(widen(scored_output(builder, output)));
   }
-  return scales;
+  std::optional<Value> total;
+  for (std::size_t term = 0; term < terms.size(); ++term) {
+    Value part = cast(sum(terms[term], all_axes(terms[term])), terms.front().element());
+    if (loss.kind == Loss::Kind::cross_entropy) part = 0 - part;
+    part = reshape(
+        part * cast(builder.input(loss_scale_name(term), {ElementType::float64, {}}), part.element()), {});
+    total = total ? *total + part : part;
+  }
+  return with_only_output(std::move(builder), total.value());
+}
+
+double mean_scale(const Loss& loss, const Tensor& labels) {
+  const std::int64_t count = loss.kind == Loss::Kind::cross_entropy
+                                 ? counted_labels(labels, loss.shift_labels)
+                                 : element_count(labels.shape());
+  return count == 0 ? 0 : 1 / static_cast<double>(count);
 }
 
 }  // namespace troupe::graph

@@ -5,12 +5,10 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "base/overloaded.h"
+#include "graph/attributes.h"
 
 namespace troupe::graph {
 namespace {
-
-using Attributes = std::vector<std::int64_t>;
 
 std::vector<int> count_readers(Graph& graph) {
   std::vector<int> readers(graph.nodes.size());
@@ -21,38 +19,10 @@ std::vector<int> count_readers(Graph& graph) {
   return readers;
 }
 
-Attributes joined(Attributes first, const Attributes& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-/// What tells two primitives of one kind apart. Kinds that nobody repeats are not compared.
-std::optional<Attributes> attributes_of(const kernels::Primitive& primitive) {
-  using namespace kernels;
-  const auto listed = [&](auto... fields) -> std::optional<Attributes> {
-    return Attributes{static_cast<std::int64_t>(primitive.index()), static_cast<std::int64_t>(fields)...};
-  };
-  return std::visit(
-      Overloaded{[&](const Unary& unary) { return listed(unary.function); },
-                 [&](const Binary& binary) { return listed(binary.function); },
-                 [&](const Concat& concat) { return listed(concat.axis); },
-                 [&](const Gather& gather) { return listed(gather.axis, gather.wraps); },
-                 [&](const Scatter& scatter) { return listed(scatter.axis, scatter.reduction); },
-                 [&](const AttentionGradient&) { return listed(); },  // It reads its own Attention.
-                 [&](const Reduce& reduce) { return listed(reduce.reduction); },  // The type shows the axes.
-                 [&](const MatMul& product) { return product.activation ? std::nullopt : listed(); },
-                 [&]<class Other>(const Other&) { return std::is_empty_v<Other> ? listed() : std::nullopt; }},
-      primitive);
-}
-
-std::optional<Attributes> attributes_of(const Node& node) {
-  if (const auto* primitive = node.as<kernels::Primitive>()) return attributes_of(*primitive);
-  if (const auto* parameter = node.as<Parameter>()) return Attributes{parameter->index};
-  if (const auto* transpose = node.as<Transpose>()) return transpose->permutation;
-  if (const auto* slice = node.as<Slice>()) return joined(slice->start, slice->step);
-  if (node.is_view()) return Attributes{};
+/// Scalars are compared by their bytes.
+std::optional<Attributes> identity_of(const Node& node) {
   const auto* literal = node.as<Literal>();
-  if (!literal || element_count(node.type.shape) > 1) return std::nullopt;
+  if (!literal || element_count(node.type.shape) > 1) return attributes_of(node);
   Attributes bytes;
   for (const std::byte byte : literal->tensor.bytes()) bytes.push_back(std::to_integer<std::int64_t>(byte));
   return bytes;
@@ -97,7 +67,7 @@ std::vector<NodeIndex> first_equivalents(const Graph& graph) {
   std::vector<NodeIndex> first;
   for (const Node& node : graph.nodes) {
     auto index = static_cast<NodeIndex>(first.size());
-    if (auto attributes = attributes_of(node)) {
+    if (auto attributes = identity_of(node)) {
       std::vector<NodeIndex> inputs = node.inputs;
       for (NodeIndex& input : inputs) input = first[input];
       std::tuple key{std::move(inputs), node.operation.index(), *std::move(attributes), node.type};

@@ -91,6 +91,32 @@ std::vector<std::optional<RowDigit>> carry_back(Value y, RowDigit digit) {
   return sources;
 }
 
+std::optional<std::int64_t> indexed_axis(const Node& node) {
+  if (const auto* gather = node.as<kernels::Gather>()) return gather->axis;
+  if (const auto* scatter = node.as<kernels::Scatter>()) return scatter->axis;
+  return std::nullopt;
+}
+
+std::optional<std::vector<std::int64_t>> source_strides(Value x, std::int64_t stride, std::int64_t rows) {
+  const Node& node = x.node();
+  const std::optional<RowDigit> digit = RowDigit::at_stride(x.shape(), stride, rows);
+  std::vector<std::int64_t> strides(node.inputs.size());
+  // Random numbers are keyed by the position in the whole batch.
+  if (node.as<kernels::Random>()) return strides;
+  if (digit && node.as<Broadcast>() && x.input(0).size(digit->axis) == 1) return strides;
+  if (x.builder().is_constant(x) && (x.count() <= evaluated_elements_max || indexed_axis(node)))
+    return std::nullopt;
+  if (node.as<Reshape>()) return std::vector{stride};
+  if (!digit || !(node.is_view() || node.as<kernels::Primitive>())) return std::nullopt;
+
+  const std::vector<std::optional<RowDigit>> sources = carry_back(x, *digit);
+  for (std::size_t position = 0; position < sources.size(); ++position) {
+    if (sources[position]) strides[position] = sources[position]->stride(x.input(position).shape());
+  }
+  if (std::ranges::count(strides, 0) == std::ssize(strides)) return std::nullopt;
+  return strides;
+}
+
 std::optional<RowDigit> digit_of_indices(Value indices, RowDigit indexed, std::int64_t size) {
   const Value compact = unbroadcast(indices);
   const Tensor tensor = compact.builder().evaluate(compact);

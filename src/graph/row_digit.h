@@ -7,6 +7,9 @@
 
 namespace troupe::graph {
 
+/// A larger constant, such as a mask, is judged by its parts where it can be.
+inline constexpr std::int64_t evaluated_elements_max = 1 << 16;
+
 /// The row number as a digit of the position along an axis, which may have been merged with others: position
 /// i belongs to row (i / inner) % rows.
 struct RowDigit {
@@ -29,6 +32,13 @@ std::optional<RowDigit> carry_forward(Value y, std::size_t position, RowDigit di
 
 /// For each input of `y`, the digit that is carried to `digit`, if it has one.
 std::vector<std::optional<RowDigit>> carry_back(Value y, RowDigit digit);
+
+/// The axis along which a Gather or Scatter indexes.
+std::optional<std::int64_t> indexed_axis(const Node& node);
+
+/// For a value that depends on no row but has room for them at `stride`: the stride at which each of its
+/// inputs has, or 0. Nothing if only its contents can tell, or if it is a constant that is quick to compute.
+std::optional<std::vector<std::int64_t>> source_strides(Value x, std::int64_t stride, std::int64_t rows);
 
 /// The digit of constant `indices`, if each of their rows names the same places in that row of the `indexed`
 /// axis, which has `size` positions.

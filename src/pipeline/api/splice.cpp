@@ -136,10 +136,10 @@ class Splicer {
     const graph::RowAnalysis analysis = graph::analyse_rows(graph, bounded, rows);
     bool keeps_rows =
         std::ranges::all_of(bounded, [&](const std::string& name) { return row_counts_.at(name) == count; });
-    keeps_rows &= rows < 2 || analysis.verdict == graph::RowAnalysis::Verdict::independent;
+    keeps_rows &= !analysis.obstacle;
     for (std::size_t index = 0; index < graph.outputs.size(); ++index) {
       using Kind = graph::OutputRows::Kind;
-      if (rows > 0 && analysis.outputs[index].kind == Kind::absent) continue;
+      if (rows > 1 && analysis.outputs[index].kind == Kind::absent) continue;
       const Shape& shape = graph.nodes[graph.outputs[index].node].type.shape;
       keeps_rows &= !shape.empty() && shape[0] == rows &&
                     (rows < 2 || analysis.outputs[index] == graph::OutputRows{Kind::along_axis, 0});

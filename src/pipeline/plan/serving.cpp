@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "pipeline/plan/flow/splitting.h"
 #include "pipeline/plan/layout/compiler.h"
 #include "pipeline/schedule/generators.h"
 
@@ -163,22 +164,26 @@ ServingPlanner::Candidate ServingPlanner::choose(const io::StoredTensors& inputs
       options_.micro_batches > 0 ? std::vector<std::int64_t>{options_.micro_batches} : divider.choices();
   Candidate best = try_count(divider, counts.front());
   double seconds_min = best.fit.seconds;
+  std::string obstacle = options_.micro_batches > 0 ? "" : divider.obstacle();
   for (const std::int64_t count : std::span{counts}.subspan(1)) {
-    if (best.fit.fits() && divider.changes_scales()) break;
     std::optional<Candidate> next;
     try {
       next = try_count(divider, count);
-    } catch (const Refusal&) {
-      break;  // The model does not take these rows, and nobody asked it to.
+    } catch (const UnprovedSplit& unproved) {
+      obstacle = unproved.cause();
+      break;
     }
     if (best.fit.fits() && (!next->fit.fits() || next->fit.seconds > seconds_min * slowdown_for_memory))
       break;
     seconds_min = best.fit.fits() ? std::min(seconds_min, next->fit.seconds) : next->fit.seconds;
     best = *std::move(next);
   }
+  const bool stays_whole = !obstacle.empty() && best.entry.route->division.count() == 1;
+  if (stays_whole && best.fit.fits() && !plan_ && options_.devices.size() > 1) note_unsplit(obstacle);
   if (!best.fit.fits()) {
     refuse_misfit(best.fit, plan_ ? "a request of these shapes" : "the model",
-                  plan_ ? "or declare the largest shapes, so that the cuts allow for them"
+                  stays_whole ? unsplit_remedy(obstacle)
+                  : plan_     ? "or declare the largest shapes, so that the cuts allow for them"
                   : options_.micro_batches > 0 ? "or use more micro-batches"
                                                : "or ask for fewer outputs");
   }

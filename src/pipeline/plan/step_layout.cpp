@@ -1,5 +1,6 @@
 #include "pipeline/plan/step_layout.h"
 
+#include "pipeline/plan/flow/splitting.h"
 #include "pipeline/plan/layout/forecast.h"
 #include "pipeline/schedule/generators.h"
 
@@ -21,15 +22,25 @@ std::vector<std::vector<std::int64_t>> evaluation_rows(std::int64_t total,
 
 StepLayout::StepLayout(const Objective& objective, const Examples& examples, const Examples* evaluation,
                        const TrainingChoices& choices, std::int64_t count)
-    : choices_(choices), rows_(split_rows(choices.batch_size, count)) {
+    : choices_(choices), rows_(split_rows(choices.batch_size, count)), step_loss_(objective.step_loss()) {
   for (const std::int64_t rows : std::set(rows_.begin(), rows_.end())) {
     flows_[rows] = objective.training_flow(examples, rows);
     choices.guidance.inform(flows_[rows], rows, choices.batch_size, choices.devices.front());
   }
   if (evaluation == nullptr) return;
   evaluation_rows_ = evaluation_rows(evaluation->batch.rows, rows_);
-  for (const std::int64_t rows : std::set{evaluation_rows_.front().front(), evaluation_rows_.back().back()})
-    evaluation_flows_[rows] = objective.evaluation_flow(*evaluation, rows);
+  const auto evaluate_by = [&](std::shared_ptr<const BatchLoss> loss) {
+    for (const std::int64_t rows : std::set{evaluation_rows_.front().front(), evaluation_rows_.back().back()})
+      evaluation_flows_[rows] = objective.evaluation_flow(*loss, *evaluation, rows);
+    evaluation_loss_ = std::move(loss);
+  };
+  try {
+    evaluate_by(objective.evaluation_loss(*evaluation));
+  } catch (const UnprovedSplit&) {
+    // What cannot take the whole set as one batch is scored a batch at a time, which micro-batches are not.
+    if (rows_.size() > 1) throw;
+    evaluate_by(objective.average_loss(*evaluation));
+  }
 }
 
 std::size_t StepLayout::size(const Schedule& schedule) const {
@@ -58,7 +69,7 @@ Fit StepLayout::measure(const Plan& plan) const {
 }
 
 TrainingPlan StepLayout::lay_out(Plan plan, Grain grain) const {
-  TrainingPlan result;
+  TrainingPlan result{.step_loss = step_loss_, .evaluation_loss = evaluation_loss_};
   const auto compile_all = [&](const FlowsByRows& flows) {
     std::map<std::int64_t, SharedProgram> programs;
     for (const auto& [rows, flow] : flows)

@@ -8,7 +8,7 @@ namespace troupe::pipeline {
 /// A training step in a certain number of micro-batches, ready to be laid out under any plan.
 class StepLayout {
  public:
-  /// `choices` outlives it. Throws Refusal if the model does not take such micro-batches.
+  /// `choices` outlives it. Throws UnprovedSplit if such micro-batches might change the loss.
   StepLayout(const Objective& objective, const Examples& examples, const Examples* evaluation,
              const TrainingChoices& choices, std::int64_t count);
 
@@ -35,6 +35,8 @@ class StepLayout {
   FlowsByRows flows_;
   std::vector<std::vector<std::int64_t>> evaluation_rows_;
   FlowsByRows evaluation_flows_;
+  std::shared_ptr<const BatchLoss> step_loss_;
+  std::shared_ptr<const BatchLoss> evaluation_loss_;
 };
 
 }  // namespace troupe::pipeline

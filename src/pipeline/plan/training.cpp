@@ -5,8 +5,8 @@
 #include <list>
 
 #include "base/errors.h"
-#include "base/log.h"
 #include "base/text.h"
+#include "pipeline/plan/flow/splitting.h"
 #include "pipeline/plan/layout/compiler.h"
 #include "pipeline/plan/step_layout.h"
 #include "pipeline/schedule/generators.h"
@@ -65,6 +65,7 @@ std::optional<std::int64_t> settled_count(const Objective& objective, const Batc
     }
     count = own->micro_batch_count;
   }
+  const std::string& obstacle = objective.step_loss()->obstacle(count.has_value());
   if (batch.fixed_rows) {
     const std::int64_t forced = choices.batch_size / *batch.fixed_rows;
     if (choices.batch_size % *batch.fixed_rows != 0 || count.value_or(forced) != forced) {
@@ -75,12 +76,12 @@ std::optional<std::int64_t> settled_count(const Objective& objective, const Batc
     }
     count = forced;
   }
-  if (count > 1 && !objective.obstacle().empty()) {
-    refuse("the batch cannot be split, because {}; use --micro-batches 1", objective.obstacle());
+  if (count > 1 && !obstacle.empty()) {
+    if (!batch.fixed_rows) throw UnprovedSplit{obstacle};
+    refuse("the model takes exactly {} at a time, and a batch of {} cannot be split, because {}",
+           counted(*batch.fixed_rows, "row"), choices.batch_size, obstacle);
   }
-  if (count > 1 && !objective.splits_exactly())
-    log::warning("splitting the batch assumes that the model keeps its rows apart");
-  return count || objective.splits_exactly() ? count : 1;
+  return count;
 }
 
 /// Ascending, with about half the rows in each micro-batch from one to the next.
@@ -119,7 +120,11 @@ class TrainingPlanner {
                   const TrainingChoices& choices)
       : objective_(objective), examples_(examples), evaluation_(evaluation), choices_(choices) {}
 
-  TrainingPlan plan(const std::vector<std::int64_t>& counts) {
+  /// With no `settled` number of micro-batches, it chooses among those that are proved to change nothing.
+  TrainingPlan plan(std::optional<std::int64_t> settled) {
+    if (!settled) obstacle_ = objective_.step_loss()->obstacle();
+    std::vector<std::int64_t> counts =
+        settled || !obstacle_.empty() ? std::vector{settled.value_or(1)} : count_ladder(choices_);
     auto next = screen_around_usual(counts);
     for (compare(); !fits() && next != counts.end(); compare()) screen(*next++);
     if (!fits()) try_leanest();
@@ -128,6 +133,7 @@ class TrainingPlanner {
     if (fits() && searches_schedule()) search_for_schedule();
     TrainingPlan result = best_->option->split.layout.lay_out(best_->fit.plan);
     if (!result.fit.fits()) refuse_training(result.fit);
+    if (stays_whole() && choices_.devices.size() > 1) note_unsplit(obstacle_);
     return result;
   }
 
@@ -152,19 +158,28 @@ class TrainingPlanner {
 
   bool fits() const { return best_ && best_->fit.fits(); }
 
+  bool stays_whole() const {
+    const auto is_whole = [](const Split& split) { return split.layout.count() == 1; };
+    return !obstacle_.empty() && choices_.batch_size > 1 && std::ranges::all_of(splits_, is_whole);
+  }
+
   /// Empty if it is the planner's choice.
   std::string kind() const {
     const auto* name = std::get_if<std::string>(&choices_.schedule);
     return name != nullptr ? lower_case(*name) : "a file's";
   }
 
-  /// Goes both ways from four micro-batches for each device, while that gains time. Gives the next larger
-  /// count.
-  std::vector<std::int64_t>::const_iterator screen_around_usual(const std::vector<std::int64_t>& counts) {
+  /// Goes both ways from four micro-batches for each device, or the nearest count that is proved, while that
+  /// gains time. Gives the next larger count.
+  std::vector<std::int64_t>::iterator screen_around_usual(std::vector<std::int64_t>& counts) {
     const auto devices = std::ssize(choices_.devices);
-    const auto usual =
-        std::min(std::ranges::lower_bound(counts, devices > 1 ? 4 * devices : 1), counts.end() - 1);
-    const double at_usual = screen(*usual);
+    auto usual = counts.end();
+    double at_usual = 0;
+    while (splits_.empty()) {
+      if (usual != counts.end()) counts.erase(usual);
+      usual = std::min(std::ranges::lower_bound(counts, devices > 1 ? 4 * devices : 1), counts.end() - 1);
+      at_usual = screen(*usual, counts.size() == 1);
+    }
     double least = at_usual;
     const auto gains = [&](std::int64_t count) {
       const double seconds = screen(count);
@@ -179,13 +194,14 @@ class TrainingPlanner {
   }
 
   /// Adds the options with this many micro-batches, and gives their least estimate.
-  double screen(std::int64_t count) {
+  double screen(std::int64_t count, bool is_required = false) {
     double least = std::numeric_limits<double>::infinity();
     try {
       splits_.push_back({StepLayout{objective_, examples_, evaluation_, choices_, count}});
-    } catch (const Refusal&) {
-      if (splits_.empty()) throw;
-      return least;  // The model does not take these rows, and nobody asked it to.
+    } catch (const UnprovedSplit& unproved) {
+      if (is_required || count == 1) throw;
+      obstacle_ = unproved.cause();
+      return least;
     }
     Split& split = splits_.back();
     for (auto& [schedule, handicap] : schedules_for(split.layout.count())) {
@@ -317,6 +333,7 @@ class TrainingPlanner {
   }
 
   [[noreturn]] void refuse_training(const Fit& fit) const {
+    if (stays_whole()) refuse_misfit(fit, "training", unsplit_remedy(obstacle_));
     refuse_misfit(fit, "training",
                   splits_.size() == 1 && fit.plan.schedule.micro_batch_count < choices_.batch_size
                       ? "use more micro-batches, or freeze some weights"
@@ -328,6 +345,7 @@ class TrainingPlanner {
   const Examples* evaluation_;
   const TrainingChoices& choices_;
   std::optional<std::vector<graph::Origin>> cuts_;
+  std::string obstacle_;  ///< Why some or all splits were not tried.
   std::list<Split> splits_;
   std::list<Option> options_;
   std::optional<Finalist> best_;
@@ -355,8 +373,7 @@ TrainingPlan plan_training(const Objective& objective, const Examples& examples,
   const std::optional<std::int64_t> settled = settled_count(objective, examples.batch, choices);
   if (!choices.guidance.stages.empty())
     return follow_saved_plan(objective, {objective, examples, evaluation, choices, settled.value()}, choices);
-  return TrainingPlanner{objective, examples, evaluation, choices}.plan(settled ? std::vector{*settled}
-                                                                                : count_ladder(choices));
+  return TrainingPlanner{objective, examples, evaluation, choices}.plan(settled);
 }
 
 TrainingPlan lay_out_training(const Objective& objective, const Examples& examples,

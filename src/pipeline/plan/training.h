@@ -36,6 +36,9 @@ struct TrainingPlan {
   /// Cover the evaluation set in turn. Most are the same.
   std::vector<Round> evaluation;
 
+  std::shared_ptr<const BatchLoss> step_loss;
+  std::shared_ptr<const BatchLoss> evaluation_loss;
+
   // What the devices hold for all of these.
   std::vector<SharedProgram> programs;
   std::set<StateTensor> state;

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "pipeline/plan/flow/division.h"
+#include "pipeline/plan/flow/splitting.h"
 #include "pipeline/profile/link_timer.h"
 #include "pipeline/profile/operation_timer.h"
 
@@ -23,7 +24,7 @@ struct Workload {
 
   /// Data with too few rows starts over.
   Tensor input(const std::string& name, std::int64_t count) const {
-    if (name == graph::loss_scale_input) return Tensor::of<double>({}, {1});
+    if (name.starts_with(graph::loss_scale_input)) return Tensor::of<double>({}, {1});
     if (name == graph::random_key_input) return random_key(0, 0, 0);
     const io::StoredTensor& stored = tensors.at(name);
     if (!batch.has(name)) return io::load(stored);
@@ -92,6 +93,9 @@ Measurements measure_workload(const Workload& workload, const std::vector<Device
   for (const std::int64_t rows : workload.rows) {
     try {
       profile.samples.push_back(measure_sample(workload, rows, profile.device));
+    } catch (const UnprovedSplit&) {
+      if (profile.samples.empty() && rows == workload.rows.back()) throw;
+      continue;
     } catch (const Refusal& refusal) {
       if (profile.samples.empty()) throw;
       log::warning("micro-batches of {} rows and more are not measured: {}", rows, refusal.what());
@@ -178,10 +182,11 @@ Measurements profile_training(const std::shared_ptr<const graph::Model>& model, 
     return result;
   };
   const Batch& batch = examples.batch;
-  return measure_workload(
-      {model, examples.tensors, batch,
-       sizes_to_measure(batch, choices.batch_size, choices.micro_batches, objective.splits_exactly()), flow},
-      choices.devices, batch.fixed_rows.value_or(choices.batch_size));
+  return measure_workload({model, examples.tensors, batch,
+                           sizes_to_measure(batch, choices.batch_size, choices.micro_batches,
+                                            objective.step_loss()->obstacle().empty()),
+                           flow},
+                          choices.devices, batch.fixed_rows.value_or(choices.batch_size));
 }
 
 }  // namespace troupe::pipeline

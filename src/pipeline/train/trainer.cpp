@@ -14,7 +14,7 @@ class RoundJob final : public Job {
     Examples examples;
     std::int64_t first_row = 0;
     std::vector<std::int64_t> rows;
-    std::vector<double> loss_scales;
+    std::vector<Tensors> loss_scales;
     std::uint64_t seed = 0;
     std::int64_t step = 0;
     double learning_rate = 0;
@@ -28,7 +28,7 @@ class RoundJob final : public Job {
   std::future<StepResult> result() { return promise_.get_future(); }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) override {
-    if (name == graph::loss_scale_input) return Tensor::of<double>({}, {feed_.loss_scales[micro_batch]});
+    if (name.starts_with(graph::loss_scale_input)) return feed_.loss_scales[micro_batch].at(name);
     if (name == graph::random_key_input) return random_key(feed_.seed, feed_.step, starts_[micro_batch]);
     if (name == update_settings_input) {
       return Tensor::of<double>({3}, {feed_.learning_rate, static_cast<double>(feed_.step + 1), 1});
@@ -62,13 +62,6 @@ class RoundJob final : public Job {
   std::vector<double> losses_;
   std::promise<StepResult> promise_;
 };
-
-std::vector<double> scales_for(const graph::Loss& loss, const Examples& examples,
-                               std::span<const std::int64_t> rows) {
-  const bool counts_labels = examples.labels() != nullptr;
-  return graph::loss_scales(loss, counts_labels ? std::optional{io::load(*examples.labels())} : std::nullopt,
-                            rows);
-}
 
 std::future<StepResult> perform(Engine& engine, const Round& round, const Occasion& occasion,
                                 RoundJob::Feed feed) {
@@ -111,7 +104,7 @@ std::future<StepResult> Trainer::step(Examples batch, std::int64_t number, doubl
   rebalancer_.review(statistics());
   setup_.next_step = number + 1;
   const Round& round = plan().step;
-  std::vector<double> scales = scales_for(setup_.loss, batch, round.rows);
+  std::vector<Tensors> scales = plan().step_loss->scales(batch, round.rows);
   return perform(engine_, round, {Occasion::Kind::step, number},
                  {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, learning_rate});
 }
@@ -142,7 +135,7 @@ double Trainer::evaluate(const Examples& examples) {
   std::vector<std::int64_t> all_rows;
   for (const Round& round : plan().evaluation)
     all_rows.insert(all_rows.end(), round.rows.begin(), round.rows.end());
-  const std::vector<double> scales = scales_for(setup_.loss, examples, all_rows);
+  const std::vector<Tensors> scales = plan().evaluation_loss->scales(examples, all_rows);
 
   double loss = 0;
   std::int64_t first_row = 0;

@@ -4,41 +4,16 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "graph/fuse.h"
-#include "graph/operations.h"
 #include "graph/precision.h"
-#include "graph/rewrite.h"
-#include "graph/rows.h"
 #include "pipeline/plan/flow/caches.h"
 #include "pipeline/plan/flow/precision.h"
+#include "pipeline/plan/flow/splitting.h"
 
 namespace troupe::pipeline {
-namespace {
-
-/// It finds one scale for all the rows that it is given.
-bool is_dynamic_quantizer(const graph::ModelNode& node) {
-  return node.operator_type == "DynamicQuantizeLinear";
-}
-
-bool quantizes_dynamically(const graph::Model& model) {
-  return std::ranges::any_of(model.nodes, is_dynamic_quantizer);
-}
-
-/// Each micro-batch has its own scales, so for following the rows they are as good as constants.
-graph::Graph with_fixed_scales(graph::Graph graph, const graph::Model& model) {
-  if (!quantizes_dynamically(model)) return graph;
-  return graph::Rewriter::apply(std::move(graph), [&](graph::Rewriter& rewriter, graph::Value old) {
-    const bool is_extreme =
-        old.node().as<kernels::Reduce>() && is_dynamic_quantizer(model.nodes[old.node().origin]);
-    return is_extreme ? std::optional{full(rewriter.renewed(old.input(0)).builder(), old.type(), 1)}
-                      : std::nullopt;
-  });
-}
-
-}  // namespace
 
 void note_assumptions(const graph::Model& model, const io::StoredTensors& inputs) {
   note_supplied_caches(inputs);
-  if (!quantizes_dynamically(model)) return;
+  if (std::ranges::count(model.nodes, "DynamicQuantizeLinear", &graph::ModelNode::operator_type) == 0) return;
   log::info(
       "the model quantises its activations as it runs, and their scale is per micro-batch, so a row's result "
       "depends a little on the rows that share one");
@@ -63,12 +38,13 @@ Divider::Divider(const graph::Model& model, const io::StoredTensors& inputs, con
       scrutiny_(model, options.observation),
       batch_(find_batch(model, inputs, options.whole)) {
   const std::int64_t rows = batch_.fixed_rows.value_or(batch_.rows);
-  studied_ = graph::fuse(model_.lower(bind(rows)));
+  graph::Graph lowered = model_.lower(bind(rows));
+  studied_ = graph::fuse(lowered);
   std::erase_if(batch_.inputs, [&](const std::string& name) { return studied_.bound_inputs.contains(name); });
   if (batch_.inputs.empty()) batch_ = {};
   for (const graph::Output& output : studied_.outputs)
     outputs_.push_back({output.name, studied_.nodes[output.node].type});
-  if (batch_.fixed_rows ? rows != batch_.rows : batch_.rows > 1) study_rows(rows);
+  if (batch_.fixed_rows ? rows != batch_.rows : batch_.rows > 1) study_rows(std::move(lowered), rows);
 }
 
 graph::Binding Divider::bind(std::int64_t rows) const {
@@ -77,31 +53,25 @@ graph::Binding Divider::bind(std::int64_t rows) const {
   return binding;
 }
 
-void Divider::study_rows(std::int64_t rows) {
-  using Verdict = graph::RowAnalysis::Verdict;
-  // A model for one row has none to mix it with.
-  const graph::RowAnalysis analysis =
-      rows > 1 ? graph::analyse_rows(with_fixed_scales(studied_, model_), batch_.inputs, rows)
-               : graph::RowAnalysis{};
-  if (analysis.verdict != Verdict::independent) {
-    (analysis.verdict == Verdict::mixed ? obstacle_ : doubt_) =
-        fmt::format("node {} {}", quote(model_.nodes[analysis.origin].name), analysis.reason);
-  }
+void Divider::study_rows(graph::Graph lowered, std::int64_t rows) {
+  if (const auto statistics = drop_batch_statistics(lowered, model_))
+    reservation_ = describe(*statistics, model_);
+  const graph::RowAnalysis analysis = graph::analyse_rows(lowered, batch_.inputs, rows);
+  if (analysis.obstacle) obstacle_ = describe(*analysis.obstacle, model_);
   for (std::size_t index = 0; index < outputs_.size() && obstacle_.empty(); ++index) {
     Division::Output& output = outputs_[index];
     using Kind = graph::OutputRows::Kind;
-    const graph::OutputRows found = rows > 1 ? analysis.outputs[index] : graph::OutputRows{Kind::tangled};
-    if (found.kind == Kind::absent) continue;
-    const bool may_guess = rows == 1 || !doubt_.empty();
-    if (found.kind == Kind::along_axis ||
-        (may_guess && !output.type.shape.empty() && output.type.shape[0] == rows)) {
-      output.axis = found.kind == Kind::along_axis ? found.axis : 0;
-      std::int64_t& size = output.type.shape[*output.axis];
-      size = size / rows * batch_.rows;
-    } else {
+    graph::OutputRows found = analysis.outputs[index];
+    // A model for one row has none to mix it with, and does not show where it is.
+    if (rows == 1)
+      found = {!output.type.shape.empty() && output.type.shape[0] == 1 ? Kind::along_axis : Kind::tangled};
+    if (found.kind == Kind::tangled)
       obstacle_ = fmt::format("the output {} has no axis of rows", quote(output.name));
-    }
+    if (found.kind != Kind::along_axis) continue;
+    output.axis = found.axis;
+    output.type.shape[found.axis] = output.type.shape[found.axis] / rows * batch_.rows;
   }
+  if (obstacle_.empty() && !batch_.fixed_rows) proof_.emplace(lowered, analysis, rows, batch_.inputs);
   if (obstacle_.empty() || !batch_.fixed_rows) return;
   refuse("the model takes exactly {} at a time and the data has {}, which cannot be divided because {}",
          counted(rows, "row"), batch_.rows, obstacle_);
@@ -110,13 +80,11 @@ void Divider::study_rows(std::int64_t rows) {
 std::vector<std::int64_t> Divider::choices() const {
   if (batch_.fixed_rows) return {divide_up(batch_.rows, *batch_.fixed_rows)};
   std::vector<std::int64_t> counts{1};
-  while (obstacle_.empty() && doubt_.empty() && counts.back() < batch_.rows) {
+  while (obstacle().empty() && counts.back() < batch_.rows) {
     counts.push_back(std::min(2 * counts.back(), batch_.rows));
   }
   return counts;
 }
-
-bool Divider::changes_scales() const { return quantizes_dynamically(model_); }
 
 std::pair<Division, std::vector<Dataflow>> Divider::divide(std::int64_t count) const {
   Division division{batch_, {}, outputs_};
@@ -128,12 +96,11 @@ std::pair<Division, std::vector<Dataflow>> Divider::divide(std::int64_t count) c
                    counted(*batch_.fixed_rows, "row"), counted(forced, "micro-batch", "micro-batches"));
     }
     division.series = {{forced, batch_.fixed_rows.value_or(batch_.rows)}};
-    flows.push_back(scrutiny_.is_asked_for() ? lower(division.series.front().rows)
+    flows.push_back(scrutiny_.is_asked_for() ? dataflow_for(division.series.front().rows)
                                              : with_precision(make_dataflow(complete(studied_)), precision_));
     return {std::move(division), std::move(flows)};
   }
-  if (!obstacle_.empty()) refuse("the batch cannot be split, because {}; use --micro-batches 1", obstacle_);
-  if (!doubt_.empty()) log::warning("splitting the batch assumes that its rows are independent: {}", doubt_);
+  if (!obstacle_.empty()) throw UnprovedSplit{obstacle_};
   count = std::min(count, batch_.rows);
   if (const std::int64_t larger = batch_.rows % count)
     division.series.push_back({larger, batch_.rows / count + 1});
@@ -146,28 +113,31 @@ graph::Graph Divider::complete(graph::Graph fused) const {
   return graph::absorb_rounding(graph::autocast(std::move(fused), precision_), precision_);
 }
 
-Dataflow Divider::lower(std::int64_t rows) const {
-  return with_precision(scrutiny_.flow(model_, bind(rows), std::bind_front(&Divider::complete, this)),
-                        precision_);
+graph::Graph Divider::lower_part(const graph::Binding& binding) const {
+  const std::int64_t rows = binding.rows;
+  if (rows == batch_.fixed_rows.value_or(batch_.rows)) return model_.lower(binding);
+  graph::Graph lowered = lower_micro_batch(model_, binding);
+  graph::Graph part = lowered;
+  drop_batch_statistics(part, model_);
+  if (const auto obstacle = proof_->check_outputs(part, rows))
+    throw UnprovedSplit{describe(*obstacle, model_)};
+  for (std::size_t index = 0; index < outputs_.size(); ++index) {
+    auto [name, expected, axis] = outputs_[index];
+    if (axis) expected.shape[*axis] = expected.shape[*axis] / batch_.rows * rows;
+    const graph::Node& output = lowered.nodes[lowered.outputs[index].node];
+    if (output.type != expected && (expected.bytes() != Bytes{} || output.type.bytes() != Bytes{})) {
+      throw UnprovedSplit{fmt::format(
+          "with {} the output {} of node {} would be {}, not {}", counted(rows, "row"), quote(name),
+          quote(model_.nodes[output.origin].name), to_string(output.type), to_string(expected))};
+    }
+  }
+  return lowered;
 }
 
 Dataflow Divider::dataflow_for(std::int64_t rows) const {
-  try {
-    Dataflow flow = lower(rows);
-    for (std::size_t index = 0; index < outputs_.size(); ++index) {
-      auto [name, expected, axis] = outputs_[index];
-      if (axis) expected.shape[*axis] = expected.shape[*axis] / batch_.rows * rows;
-      const bool both_empty = expected.bytes() == Bytes{} && flow.outputs[index].type.bytes() == Bytes{};
-      if (flow.outputs[index].type != expected && !both_empty) {
-        refuse("the output {} would be {}, not {}", quote(name), to_string(flow.outputs[index].type),
-               to_string(expected));
-      }
-    }
-    return flow;
-  } catch (const Refusal& refusal) {
-    refuse("the model takes {} rows but not {}, so use --micro-batches 1: {}", batch_.rows, rows,
-           refusal.what());
-  }
+  return with_precision(scrutiny_.flow(std::bind_front(&Divider::lower_part, this), bind(rows),
+                                       std::bind_front(&Divider::complete, this)),
+                        precision_);
 }
 
 }  // namespace troupe::pipeline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/split_proof.h"
 #include "pipeline/plan/flow/batch.h"
 #include "pipeline/plan/flow/scrutiny.h"
 #include "troupe/pipeline_options.h"
@@ -37,20 +38,20 @@ class Divider {
  public:
   Divider(const graph::Model& model, const io::StoredTensors& inputs, const PipelineOptions& options);
 
-  /// The numbers of micro-batches worth trying, in ascending order.
+  /// The numbers of micro-batches worth trying unasked, in ascending order.
   std::vector<std::int64_t> choices() const;
 
-  /// Whether the model quantises its activations as it runs, so that dividing changes their scales.
-  bool changes_scales() const;
+  /// Why the only choice is one, if that is not for want of rows.
+  const std::string& obstacle() const { return obstacle_.empty() ? reservation_ : obstacle_; }
 
-  /// With a dataflow for each series. Throws Refusal if dividing would change the outputs.
+  /// With a dataflow for each series. Throws UnprovedSplit unless dividing is known to change no output.
   std::pair<Division, std::vector<Dataflow>> divide(std::int64_t count) const;
 
  private:
   graph::Binding bind(std::int64_t rows) const;
-  void study_rows(std::int64_t rows);
+  void study_rows(graph::Graph lowered, std::int64_t rows);
   graph::Graph complete(graph::Graph fused) const;
-  Dataflow lower(std::int64_t rows) const;
+  graph::Graph lower_part(const graph::Binding& binding) const;
   Dataflow dataflow_for(std::int64_t rows) const;
 
   const graph::Model& model_;
@@ -61,8 +62,9 @@ class Divider {
   Batch batch_;
   graph::Graph studied_;  ///< For all rows, or as many as the model fixes.
   std::vector<Division::Output> outputs_;
-  std::string obstacle_;  ///< Why the rows cannot be divided, if they cannot.
-  std::string doubt_;     ///< Why it is not known whether they can.
+  std::optional<graph::SplitProof> proof_;
+  std::string obstacle_;     ///< Why the rows cannot be divided, if they cannot.
+  std::string reservation_;  ///< Why they are divided only if the user asks.
 };
 
 }  // namespace troupe::pipeline

@@ -2,7 +2,7 @@
 
 #include "graph/padding.h"
 #include "graph/trainable.h"
-#include "pipeline/plan/flow/examples.h"
+#include "pipeline/plan/flow/batch_loss.h"
 #include "pipeline/plan/flow/scrutiny.h"
 #include "troupe/precision.h"
 
@@ -18,6 +18,8 @@ class Objective {
             Precision precision = Precision::model);
 
   const graph::Model& model() const { return *model_; }
+
+  /// With its output and any class axis filled in.
   const graph::Loss& loss() const { return loss_; }
 
   /// What was asked for, or bf16 for a model in 16 bits.
@@ -31,26 +33,31 @@ class Objective {
 
   const graph::PaddingRows& padding_rows() const { return padding_rows_; }
 
-  /// Why splitting a batch would change its loss, or empty.
-  const std::string& obstacle() const { return obstacle_; }
+  /// The loss of a step.
+  const std::shared_ptr<const BatchLoss>& step_loss() const { return step_loss_; }
 
-  /// Whether that is known not to happen.
-  bool splits_exactly() const { return splits_exactly_; }
+  /// The loss over all of an evaluation set, as if it were one batch. Throws UnprovedSplit if it has no
+  /// parts.
+  std::shared_ptr<const BatchLoss> evaluation_loss(const Examples& examples) const;
 
-  /// A micro-batch's loss and gradients.
+  /// The average of batches' own losses.
+  std::shared_ptr<const BatchLoss> average_loss(const Examples& examples) const {
+    return std::make_shared<const BatchLoss>(model_, loss_, examples);
+  }
+
+  /// A micro-batch's loss and gradients. Throws UnprovedSplit unless they are its share of the step's.
   Dataflow training_flow(const Examples& examples, std::int64_t rows) const;
 
-  /// Its loss alone, with no dropout and the running statistics.
-  Dataflow evaluation_flow(const Examples& examples, std::int64_t rows) const;
+  /// Its share of `loss` alone, with no dropout and the running statistics. It throws likewise.
+  Dataflow evaluation_flow(const BatchLoss& loss, const Examples& examples, std::int64_t rows) const;
 
   /// A micro-batch's fused forward pass and loss, in the model's own types.
   graph::Graph loss_graph(const Examples& examples, std::int64_t rows, bool evaluating) const;
 
  private:
   graph::Binding bind(const Examples& examples, std::int64_t rows, bool evaluating) const;
-  graph::Graph with_loss(graph::Graph graph, const Examples& examples, std::int64_t rows) const;
-  Dataflow flow(const Examples& examples, std::int64_t rows, bool evaluating) const;
-  void study_rows(const graph::Graph& graph, const Examples& examples, std::int64_t rows);
+  graph::Graph lower(const Examples& examples, std::int64_t rows, bool evaluating) const;
+  Dataflow flow(const BatchLoss& loss, const Examples& examples, std::int64_t rows, bool evaluating) const;
 
   std::shared_ptr<const graph::Model> model_;
   graph::Loss loss_;
@@ -59,8 +66,7 @@ class Objective {
   Precision precision_ = Precision::model;
   std::vector<bool> trained_;
   std::vector<bool> changed_;
-  std::string obstacle_;
-  bool splits_exactly_ = false;
+  std::shared_ptr<const BatchLoss> step_loss_;
 };
 
 }  // namespace troupe::pipeline

@@ -56,12 +56,12 @@ Scrutiny::Scrutiny(const graph::Model& model, const Observation& observation) {
   watched_ = observation.check_finite ? std::vector(model.nodes.size(), true) : dumped_;
 }
 
-Dataflow Scrutiny::flow(const graph::Model& model, graph::Binding binding,
+Dataflow Scrutiny::flow(const Lowering& lower, graph::Binding binding,
                         const graph::Completion& complete) const {
-  if (!is_asked_for()) return make_dataflow(complete(graph::fuse(model.lower(binding))));
+  if (!is_asked_for()) return make_dataflow(complete(graph::fuse(lower(binding))));
   NodeNotes notes{.dumped = dumped_};
   binding.signatures = &notes.signatures;
-  graph::Graph lowered = model.lower(binding);
+  graph::Graph lowered = lower(binding);
   Dataflow flow;
   if (std::ranges::find(watched_, true) == watched_.end()) {
     flow = make_dataflow(complete(graph::fuse(graph::prune(std::move(lowered)))));

@@ -23,9 +23,10 @@ class Scrutiny {
 
   bool is_asked_for() const { return !watched_.empty(); }
 
-  /// The dataflow of `complete(fuse(model.lower(binding)))`, with notes and probes.
-  Dataflow flow(const graph::Model& model, graph::Binding binding,
-                const graph::Completion& complete = std::identity{}) const;
+  using Lowering = std::function<graph::Graph(const graph::Binding& binding)>;
+
+  /// The dataflow of `complete(fuse(lower(binding)))`, with notes and probes.
+  Dataflow flow(const Lowering& lower, graph::Binding binding, const graph::Completion& complete) const;
 
  private:
   std::vector<bool> dumped_;
