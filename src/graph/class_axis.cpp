@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "graph/inspect.h"
+#include "graph/row_digit.h"
 
 namespace troupe::graph {
 namespace {
@@ -18,15 +19,14 @@ std::optional<std::size_t> operand_behind(Value y, std::int64_t axis) {
   return std::nullopt;
 }
 
-/// The axis of the input `x` that becomes `axis` of `y`.
-std::optional<std::int64_t> axis_before(Value y, std::int64_t axis, Value x) {
-  if (const auto* transpose = y.node().as<Transpose>()) return transpose->permutation[axis];
-  if (!y.node().as<Reshape>()) return x.rank() == y.rank() ? std::optional{axis} : std::nullopt;
-  const Strides strides = dense_strides(x.shape());
-  for (std::int64_t source = 0; source < x.rank(); ++source) {
-    if (x.size(source) == y.size(axis) && strides[source] == dense_strides(y.shape())[axis]) return source;
-  }
-  return std::nullopt;
+/// Where the input `x` has what is `digit` in `y`, which a reshape may have merged with other axes.
+std::optional<RowDigit> digit_before(Value y, RowDigit digit, Value x) {
+  if (y.node().as<Reshape>()) return RowDigit::at_stride(x.shape(), digit.stride(y.shape()), digit.rows);
+  if (x.rank() != y.rank() || x.count() == 0) return std::nullopt;
+  const bool is_whole_axis = digit.rows == y.size(digit.axis);
+  if (const auto* transpose = y.node().as<Transpose>()) digit.axis = transpose->permutation[digit.axis];
+  if (is_whole_axis) digit.rows = x.size(digit.axis);
+  return digit;
 }
 
 }  // namespace
@@ -41,18 +41,18 @@ std::optional<std::int64_t> feature_axis(Value x, const Axes& candidates) {
                          }));
   }
   // The candidate that each axis of each value becomes, which is followed back from the latest value on.
-  std::map<std::pair<NodeIndex, std::int64_t>, std::int64_t> open;
-  for (const std::int64_t axis : candidates) open[{x.index(), axis}] = axis;
+  std::map<std::pair<NodeIndex, RowDigit>, std::int64_t> open;
+  for (const std::int64_t axis : candidates) open[{x.index(), {axis, 1, x.size(axis)}}] = axis;
   for (auto next = open.rbegin(); next != open.rend(); ++next) {
     const Value y{builder, next->first.first};
-    const std::int64_t axis = next->first.second;
-    const std::optional<std::size_t> sole = operand_behind(y, axis);
+    const RowDigit digit = next->first.second;
+    const std::optional<std::size_t> sole = operand_behind(y, digit.axis);
     if (sole && !reads_data[y.input(*sole).index()] && !builder.is_constant(y.input(*sole)))
       return next->second;
     for (std::size_t position = 0; position < y.node().inputs.size(); ++position) {
       const Value input = y.input(position);
       if (!reads_data[input.index()] || sole.value_or(position) != position) continue;
-      if (const auto source = axis_before(y, axis, input))
+      if (const auto source = digit_before(y, digit, input))
         open.try_emplace({input.index(), *source}, next->second);
     }
   }
@@ -65,7 +65,8 @@ std::int64_t find_class_axis(Value logits, const Shape& labels) {
   for (std::int64_t axis = std::min<std::int64_t>(1, std::max<std::int64_t>(last, 0)); axis <= last; ++axis) {
     Shape positions = logits.shape();
     positions[axis] = 1;
-    if (logits.size(axis) > 1 && without_unit_axes(positions) == without_unit_axes(labels))
+    if (logits.count() > 0 && logits.size(axis) > 1 &&
+        without_unit_axes(positions) == without_unit_axes(labels))
       suiting.push_back(axis);
   }
   if (suiting.empty() || suiting == Axes{last}) return last;

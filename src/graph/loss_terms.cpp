@@ -40,12 +40,14 @@ class LossSeparator {
       const Value x{builder_, next->first};
       if (is_known_[x.index()]) {
         const Value part = number(sum(cast(x, ElementType::float64), all_axes(x))) * next->second.factor;
+        is_additive_ &= !has_rows_[x.index()];
         constant_ = constant_ ? *constant_ + part : part;
       } else if (!pass_on(x, next->second)) {
         found.terms.push_back({x.index(), has_rows_[x.index()], next->second.is_mean});
         weights.push_back({{}, next->second.factor.index()});
       }
     }
+    found.has_additive_divisors = is_additive_;
     found.has_constant = constant_.has_value();
     if (constant_) weights.push_back({{}, constant_->index()});
     found.weights = prune({.nodes = std::move(builder_).finish().nodes, .outputs = std::move(weights)});
@@ -72,9 +74,17 @@ class LossSeparator {
   static Value number(Value x) { return cast(reshape(x, {}), ElementType::float64); }
 
   /// The one number that `x` repeats, if the data decides it.
-  std::optional<Value> known_number(Value x) const {
+  std::optional<Value> known_number(Value x, bool divides = false) {
     x = unbroadcast(x);
-    return x.count() == 1 && is_known_[x.index()] ? std::optional{number(x)} : std::nullopt;
+    if (x.count() != 1 || !is_known_[x.index()]) return std::nullopt;
+    is_additive_ &= !has_rows_[x.index()] || (divides && is_plain_sum(x));
+    return number(x);
+  }
+
+  bool is_plain_sum(Value x) const {
+    while (x.node().is_view() || x.node().as<kernels::Cast>()) x = x.input(0);
+    const auto* reduce = x.node().as<kernels::Reduce>();
+    return reduce ? reduce->reduction == Reduction::sum : rows_ == 1 && !x.node().as<kernels::Binary>();
   }
 
   bool pass(Value x, const Weight& weight) {
@@ -115,7 +125,7 @@ class LossSeparator {
       if (const auto factor = known_number(x.input(0))) return pass(x.input(1), weight.times(*factor));
     }
     const std::optional<Value> divisor =
-        is(x, BinaryFunction::divide) ? known_number(x.input(1)) : std::nullopt;
+        is(x, BinaryFunction::divide) ? known_number(x.input(1), true) : std::nullopt;
     if (!divisor) return false;
     const std::optional<double> fixed = uniform_number(*divisor);
     const bool counts_rows = fixed ? std::fmod(*fixed, rows_) == 0 : has_rows_[x.input(1).index()];
@@ -130,6 +140,7 @@ class LossSeparator {
   std::vector<bool> is_known_;  ///< By node: whether the host can compute it before a step.
   std::map<NodeIndex, Weight> open_;
   std::optional<Value> constant_;
+  bool is_additive_ = true;
 };
 
 }  // namespace

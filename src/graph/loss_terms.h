@@ -20,6 +20,9 @@ struct LossTerms {
   std::vector<Term> terms;
   bool has_constant = false;
 
+  /// Whether rows bear on the weights only as plain sums in divisors, which add up over several batches.
+  bool has_additive_divisors = true;
+
   /// Its outputs are float64 scalars: each term's weight, and then any constant. Dividing by 0 gives 0.
   Graph weights;
 };

@@ -24,7 +24,7 @@ struct RowDigit {
   std::int64_t stride(const Shape& shape) const { return dense_strides(shape)[axis] * inner; }
   std::int64_t period() const { return inner * rows; }
 
-  friend bool operator==(const RowDigit&, const RowDigit&) = default;
+  friend auto operator<=>(const RowDigit&, const RowDigit&) = default;
 };
 
 /// Where a digit of an input of `y` lies in `y`, if `y` treats its values apart and alike. Not for a Reshape.

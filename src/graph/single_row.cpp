@@ -13,10 +13,13 @@ std::optional<Value> simpler_lookup(Value y, std::int64_t axis) {
   Builder& builder = y.builder();
   if (builder.is_constant(y) && y.count() <= evaluated_elements_max)
     return builder.literal(builder.evaluate(y));
-  const double index = uniform_number(y.input(1)).value_or(-1);
-  if (y.size(axis) != 1 || index < 0 || index >= static_cast<double>(y.input(0).size(axis)))
+  const Value indices = unbroadcast(y.input(1));
+  if (y.size(axis) != 1 || !builder.is_constant(indices) || indices.count() > evaluated_elements_max)
     return std::nullopt;
-  return slice(y.input(0), axis, static_cast<std::int64_t>(index), 1);
+  const Tensor listed = builder.evaluate(indices);
+  const auto [least, most] = std::ranges::minmax(listed.values<std::int64_t>());
+  if (least != most || least < 0 || least >= y.input(0).size(axis)) return std::nullopt;
+  return slice(y.input(0), axis, least, 1);
 }
 
 /// A slice that takes one part of a concatenation is that part.

@@ -165,7 +165,7 @@ TEST(Attention, KeepsRowsApartUnlessItAttendsAlongThem) {
     const Value y = attention(x, x, x, {.diagonal = 0});
     builder.graph().outputs = {{"y", y.index()}};
     const RowAnalysis analysis = analyse_rows(std::move(builder).finish(), std::vector<std::string>{"x"}, 2);
-    EXPECT_EQ(analysis.reason, axis == 2 ? "attends across rows" : "");
+    EXPECT_EQ(analysis.obstacle.value_or(Obstacle{}).reason, axis == 2 ? "attends across rows" : "");
     if (axis < 2) {
       EXPECT_EQ(analysis.outputs[0].axis, axis);
     }

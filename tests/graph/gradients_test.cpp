@@ -308,16 +308,16 @@ Tensors micro_batch(const Tensors& batch, std::int64_t first, std::int64_t rows,
 
 Totals totals_of(const FormulaModel& model, const Loss& loss, const Tensors& batch,
                  const std::vector<std::int64_t>& split) {
-  const auto labels = batch.contains("labels") ? std::optional{batch.at("labels")} : std::nullopt;
-  const std::vector<double> scales = loss_scales(loss, labels, split);
+  const Tensor& labels = batch.at("labels");
+  const double scale = mean_scale(loss, labels);
   Totals totals;
   std::int64_t first = 0;
   for (std::size_t part = 0; part < split.size(); first += split[part++]) {
-    const auto type = labels ? std::optional{labels->rows(first, split[part]).type()} : std::nullopt;
+    const TensorType type = labels.rows(first, split[part]).type();
     const auto last = static_cast<Origin>(model.nodes.size() - 1);
     const Graph graph = differentiate_all(add_loss(fuse(model.lower_rows(split[part])), loss, type, last),
                                           model.weights().size());
-    const Interpreter run{graph, micro_batch(batch, first, split[part], scales[part]), model.weights()};
+    const Interpreter run{graph, micro_batch(batch, first, split[part], scale), model.weights()};
     totals.loss += numbers_of(run.value(graph.outputs[0].node))[0];
     std::size_t place = 0;
     for (ParameterIndex index = 0; index < std::ssize(model.weights()); ++index) {
@@ -397,15 +397,6 @@ TEST(Loss, MeanSquaredErrorPairsAColumnWithAVector) {
   expect_near(totals.gradients, {2 * (1 - 4 - 9) / 3.0}, 1e-6);
 }
 
-TEST(Loss, AModelsOwnIsWeightedByRowsOrByCountedLabels) {
-  const Loss own{Loss::Kind::model_output, "y"};
-  const Totals totals =
-      totals_of(scaling_model(1), own, {{"x", Tensor::of<float>({3, 1}, {1, 2, 6})}}, {2, 1});
-  EXPECT_NEAR(totals.loss, 3, 1e-6);
-  const Tensor labels = Tensor::of<std::int32_t>({2, 3}, {1, -100, -100, 0, 1, 2});
-  expect_near(loss_scales(own, labels, std::vector<std::int64_t>{1, 1}), {0.25, 0.75}, 0);
-}
-
 TEST(Loss, CrossEntropySurvivesHugeLogitsAndNothingToCount) {
   Tensors batch{{"x", Tensor::of<float>({2, 2}, {1000, -1000, 5, 5})},
                 {"labels", Tensor::of<std::int32_t>({2, 1}, {1, -100})}};
@@ -438,7 +429,6 @@ TEST(Loss, RefusesLabelsThatDoNotSuit) {
   refused("shape [3], got [3, 4]", {}, TensorType{ElementType::int64, {3, 4}});
   refused("to be shifted", {.shift_labels = true}, TensorType{ElementType::int64, {3}});
   refused("shape [3, 4], got [3]", {Loss::Kind::mean_squared_error}, TensorType{ElementType::float32, {3}});
-  refused(R"(no output "cost")", {Loss::Kind::model_output, "cost"}, std::nullopt);
   for (const std::int64_t label : {4, -1}) {
     const Tensors batch{{"x", Tensor::of<float>({1, 4}, {1, 2, 3, 4})},
                         {"labels", Tensor::of<std::int64_t>({1}, {label})}};

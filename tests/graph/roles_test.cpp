@@ -6,7 +6,7 @@
 namespace troupe::graph {
 namespace {
 
-using Verdict = RowAnalysis::Verdict;
+enum class Verdict : std::uint8_t { independent, obstructed };
 
 /// Analyses a formula over a split input of [3, 3, 4]. Its second axis is as long as its first, to mislead.
 RowAnalysis rows_of(const std::function<Value(Value)>& formula) {
@@ -25,8 +25,9 @@ void expect_verdict(Verdict verdict, OutputRows output, const RowFormulas& formu
   for (const auto& formula : formulas) {
     SCOPED_TRACE(&formula - formulas.data());
     const RowAnalysis analysis = rows_of(formula);
-    EXPECT_EQ(analysis.verdict, verdict) << analysis.reason;
-    EXPECT_EQ(analysis.origin, verdict == Verdict::independent ? 0 : 1);
+    const Obstacle obstacle = analysis.obstacle.value_or(Obstacle{});
+    EXPECT_EQ(analysis.obstacle.has_value(), verdict == Verdict::obstructed) << obstacle.reason;
+    EXPECT_EQ(obstacle.origin, verdict == Verdict::independent ? 0 : 1);
     EXPECT_EQ(analysis.outputs, std::vector{output});
   }
 }
@@ -100,7 +101,7 @@ TEST(Rows, OfAnOutputMayLieElsewhereOrNowhere) {
 
 TEST(Rows, ThatMixAreReportedWithTheirOrigin) {
   expect_verdict(
-      Verdict::mixed, tangled_rows,
+      Verdict::obstructed, tangled_rows,
       {[](Value x) { return x - mean(x, {0}); }, [](Value x) { return sum(reshape(x, {9, 4}), {0}); },
        [](Value x) { return softmax(x, 0); }, [](Value x) { return scan(Reduction::sum, x, 0); },
        [](Value x) { return sort_positions(x, 0, false); }, [](Value x) { return flip(x, 0); },
@@ -117,14 +118,14 @@ TEST(Rows, ThatMixAreReportedWithTheirOrigin) {
        [](Value x) { return cast(row_numbers(x) + busiest_step(x), x.element()); }});
 }
 
-TEST(Rows, ThatCannotBeFollowedAreNotCalledMixed) {
+TEST(Rows, ThatCannotBeFollowedAreReportedToo) {
   expect_verdict(
-      Verdict::unknown, tangled_rows,
+      Verdict::obstructed, tangled_rows,
       {[](Value x) { return sum(reshape(x, {2, 18}), {1}); },
        [](Value x) { return gather(x, busiest_step(x), 0); },
        [](Value x) { return gather(iota(x.builder(), 4), row_numbers(x) + 2 - busiest_step(x), 0); }});
   const std::vector<std::string> split{"tokens", "features"};
-  EXPECT_EQ(analyse_rows(random_model(0)->lower_rows(1), split, 1).verdict, Verdict::unknown);
+  EXPECT_EQ(analyse_rows(random_model(0)->lower_rows(1), split, 1).outputs.front(), OutputRows{});
   expect_refusal("does not have 3 rows", [&] { analyse_rows(random_model(0)->lower_rows(2), split, 3); });
 }
 
@@ -134,7 +135,7 @@ TEST(Rows, OfRandomModelsAreIndependent) {
     const Graph graph = random_model(seed)->lower_rows(rows);
     const RowAnalysis analysis = analyse_rows(seed % 2 == 0 ? graph : fuse(graph),
                                               std::vector<std::string>{"tokens", "features"}, rows);
-    EXPECT_EQ(analysis.verdict, Verdict::independent) << seed << ": " << analysis.reason;
+    EXPECT_FALSE(analysis.obstacle) << seed << ": " << analysis.obstacle->reason;
     EXPECT_EQ(analysis.outputs, std::vector(graph.outputs.size(), on_first_axis)) << seed;
   }
 }

@@ -26,8 +26,7 @@ TEST(Training, MicroBatchesAddUpToTheWholeBatch) {
     const Tensors trained = train(model, data, recipe);
 
     const Tensor labels = data[std::string{graph::labels_input}] = data.at("labels");
-    data.emplace(graph::loss_scale_input,
-                 Tensor::of({}, graph::loss_scales({}, labels, std::array<std::int64_t, 1>{10})));
+    data.emplace(graph::loss_scale_input, Tensor::of<double>({}, {graph::mean_scale({}, labels)}));
     data.emplace(graph::random_key_input, random_key(0, 0, 0));
     const graph::Graph graph =
         graph::differentiate(graph::add_loss(model->lower_rows(10), {}, labels.type(),

@@ -76,18 +76,21 @@ void BatchLoss::study(graph::Graph whole, const std::vector<bool>& changed) {
     return;
   }
   proof_.emplace(studied, analysis, rows_, batch_.inputs);
-  if (terms_ && batch_.fixed_rows == 1) study_fixed_rows(studied);
+  if (terms_ && batch_.fixed_rows) study_fixed_rows(studied);
 }
 
-/// Over one row a mean lowers to nothing, so only the model's nodes can tell it from a sum.
+/// Such a model has no graph for a larger batch, so its own must show what the loss of one would be.
 void BatchLoss::study_fixed_rows(const graph::Graph& whole) {
+  if (!terms_->has_additive_divisors)
+    obstacle_ = "its loss is not a plain sum or mean, and so does not extend to more";
+  if (rows_ > 1) return;
+  // Over one row a mean lowers to nothing, so only the model's nodes can tell it from a sum.
   for (graph::LossTerms::Term& term : terms_->terms) {
     const graph::Origin origin = whole.nodes[term.values].origin;
     term.is_mean |= std::ranges::any_of(model_->nodes | std::views::drop(origin),
                                         [](const auto& node) { return node.operator_type == "ReduceMean"; });
     if (term.has_rows && !term.is_mean)
-      obstacle_ =
-          "the model takes one row, and does not show whether its loss is a sum or a mean over several";
+      obstacle_ = "one row does not show whether its loss is a sum or a mean";
   }
 }
 

@@ -1,0 +1,1 @@
+troupe_test(splitting LIBRARIES pipeline_scenarios)
