@@ -1,7 +1,7 @@
-"""Trains GPT-2 124M in bf16 on one GPU, with troupe and with PyTorch in turn, and prints one table.
+"""Trains GPT-2 124M in bf16 on one GPU, with troupe and with PyTorch in turn, and prints a row for each.
 
 It needs torch, onnx and numpy, and no network: the weights and the tokens are random. `troupe` is taken from
-PATH. The exit status is 1 if the losses disagree.
+PATH. The exit status is 1 if the losses disagree, or if troupe leaves a call to a plain kernel.
 """
 
 import argparse
@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -68,6 +69,7 @@ class Gpt2(nn.Module):
 class Run:
     losses: list[float]
     step_seconds: list[float]
+    plain_kinds: set[str] = field(default_factory=set)  # Of the calls that no vendor library took.
 
     def seconds(self) -> list[float]:
         return self.step_seconds[WARM_UP_STEPS:]
@@ -108,7 +110,7 @@ def run_troupe(folder: Path, options: argparse.Namespace, stages: int, fast_path
         "--micro-batches": options.micro_batches,
         "--lr": LEARNING_RATE,
     }
-    command = ["troupe", "train", str(folder / "model.onnx"), "--no-shuffle", "--quiet"]
+    command = ["troupe", "train", str(folder / "model.onnx"), "--no-shuffle", "--no-save", "--quiet"]
     subprocess.run(
         command + [str(word) for flag in flags.items() for word in flag],
         env=os.environ | {"TROUPE_GPU_FAST_PATHS": str(int(fast_paths))},
@@ -116,7 +118,9 @@ def run_troupe(folder: Path, options: argparse.Namespace, stages: int, fast_path
         check=True,
     )
     report = json.loads((folder / "report.json").read_text())
-    return Run(report["losses"], report["step_seconds"])
+    calls = [pair for device in report["devices"] for pair in device.get("calls", {}).items()]
+    plain_kinds = {kind for kind, counts in calls if counts["plain"] > 0 and fast_paths}
+    return Run(report["losses"], report["step_seconds"], plain_kinds)
 
 
 def export(model: Gpt2, tokens: torch.Tensor, folder: Path) -> None:
@@ -138,8 +142,16 @@ def parse_options() -> argparse.Namespace:
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--steps", type=int, default=20, help="that are timed")
-    parser.add_argument("--no-compile", action="store_true", help="for a machine with no C compiler")
+    runs = ["troupe", "two-stages", "no-fast-paths", "torch-compile"]
+    parser.add_argument("--runs", nargs="+", choices=runs, default=runs, help="that follow eager PyTorch's")
     return parser.parse_args()
+
+
+def print_row(name: str, run: Run, eager: Run, options: argparse.Namespace) -> None:
+    rates = [options.rows * options.length / seconds for seconds in run.seconds()]
+    ratio = median(eager.seconds()) / median(run.seconds())
+    spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+    print(f"| {name} | {median(rates):,.0f} | {spread} | {ratio:.2f}x | {run.losses[-1]:.4f} |", flush=True)
 
 
 def main() -> None:
@@ -150,26 +162,31 @@ def main() -> None:
     tokens = torch.randint(
         options.vocabulary // 8, (options.rows * (WARM_UP_STEPS + options.steps), options.length + 1)
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        export(model, tokens, Path(scratch))
-        runs = {
-            "troupe": run_troupe(Path(scratch), options, 1),
-            "troupe, two stages on the device": run_troupe(Path(scratch), options, 2),
-            "troupe, fast paths off": run_troupe(Path(scratch), options, 1, fast_paths=False),
-        }
-    eager = runs["PyTorch, eager"] = run_pytorch(model, tokens, options, compiles=False)
-    if not options.no_compile:
-        runs["PyTorch, torch.compile"] = run_pytorch(model, tokens, options, compiles=True)
-
     print(f"On {torch.cuda.get_device_name(options.device) if options.device != 'cpu' else 'the host'}:\n")
     print("| | tokens/s | slowest to fastest step | over eager | last loss |\n|---|---|---|---|---|")
-    for name, run in runs.items():
-        rates = [options.rows * options.length / seconds for seconds in run.seconds()]
-        ratio = median(eager.seconds()) / median(run.seconds())
-        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-        print(f"| {name} | {median(rates):,.0f} | {spread} | {ratio:.2f}x | {run.losses[-1]:.4f} |")
-    if not all(np.allclose(run.losses, eager.losses, rtol=5e-3) for run in runs.values()):
-        sys.exit("the losses differ from PyTorch's, so the figures mean nothing")
+    eager = run_pytorch(model, tokens, options, compiles=False)
+    print_row("torch-eager", eager, eager, options)
+
+    faults = []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if options.runs != ["torch-compile"]:
+            export(model, tokens, folder)
+        runs: dict[str, Callable[[], Run]] = {
+            "troupe": lambda: run_troupe(folder, options, 1),
+            "two-stages": lambda: run_troupe(folder, options, 2),
+            "no-fast-paths": lambda: run_troupe(folder, options, 1, fast_paths=False),
+            "torch-compile": lambda: run_pytorch(model, tokens, options, compiles=True),
+        }
+        for name in options.runs:
+            torch.cuda.empty_cache()  # troupe plans within the memory that is free.
+            run = runs[name]()
+            print_row(name, run, eager, options)
+            if not np.allclose(run.losses, eager.losses, rtol=5e-3):
+                faults.append(f"{name}: the losses differ from PyTorch's, so its figures mean nothing")
+            faults += [f"{name}: {kind} fell to a plain kernel" for kind in sorted(run.plain_kinds)]
+    if faults:
+        sys.exit("\n".join(faults))
 
 
 if __name__ == "__main__":

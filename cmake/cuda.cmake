@@ -24,7 +24,10 @@ endif()
 if(TROUPE_CUDA_FOUND AND NOT TROUPE_SANITIZER)
   set(TROUPE_CUDA_KERNELS ON)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80)  # Machine code for the A100, and PTX that newer GPUs compile on first use.
+    # Machine code for the A100 and the H100, and PTX that newer GPUs compile on first use. Both come from that
+    # one PTX, which spares a second pass over the source.
+    set(CMAKE_CUDA_ARCHITECTURES 80)
+    set(troupe_hopper_code --generate-code=arch=compute_80,code=sm_90)
   endif()
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "The CUDA compiler")
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # Only troupe_gpu links it.
@@ -71,18 +74,22 @@ endif()
 if(TROUPE_CUDA_KERNELS)
   add_library(troupe_cuda_kernels OBJECT src/kernels/cuda/launchers.cu)
   target_link_libraries(troupe_cuda_kernels PRIVATE troupe_cuda_host)
+  target_compile_options(troupe_cuda_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${troupe_hopper_code}>")
   set(troupe_cuda_libraries CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} ${NCCL_LIBRARY})
 
   # scripts/setup puts cuDNN's front end in the folder of the hint.
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${PROJECT_SOURCE_DIR}/build/cudnn-frontend/include)
   if(CUDNN_FRONTEND_INCLUDE_DIR)
-    target_sources(troupe_cuda_kernels PRIVATE src/kernels/cuda/frontend/attention.cpp)
+    file(GLOB frontend_sources CONFIGURE_DEPENDS src/kernels/cuda/frontend/*.cpp)
+    list(FILTER frontend_sources EXCLUDE REGEX "/absent.cpp$")
+    target_sources(troupe_cuda_kernels PRIVATE ${frontend_sources})
     target_include_directories(troupe_cuda_kernels SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
     # It is slow to compile, and runs only until a graph has captured it.
     target_compile_options(troupe_cuda_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-DCUDNN_FRONTEND_SKIP_JSON_LIB>")
-    list(APPEND troupe_cuda_libraries CUDA::nvrtc)
+    list(APPEND troupe_cuda_libraries ${CUDA_nvrtc_LIBRARY})  # CUDA::nvrtc would link the driver too.
   else()
-    message(STATUS "cuDNN's front end was not found, so attention on a GPU will not be fused")
+    message(WARNING "cuDNN's front end was not found, so attention and convolutions on a GPU will be far slower. "
+                    "Run scripts/setup, or set CUDNN_FRONTEND_INCLUDE_DIR.")
     target_sources(troupe_cuda_kernels PRIVATE src/kernels/cuda/frontend/absent.cpp)
   endif()
 

@@ -65,5 +65,26 @@ TEST(OnGpus, AStageIsReplayedOnlyIfItPermits) {
   }
 }
 
+TEST(OnGpus, TheReportCountsEveryCallByWhoTookIt) {
+  const Model model = model_of_width(2).add({"linear", {"x"}, {"y"}}, [](const Expression& x) {
+    return matmul(x, nn::parameter("w", Tensor::of<float>({2, 2}, {1, 2, 3, 4})));
+  });
+  for (const bool libraries_decline : {false, true}) {
+    const cuda_double::Gpus gpus{{.libraries_decline = libraries_decline}};
+    Trainer trainer{model,
+                    {.devices = parse_devices("cuda:0"), .micro_batches = 1},
+                    {.loss = TrainingOptions::Loss::mean_squared_error}};
+    const Tensor rows = Tensor::of<float>({2, 2}, {1, 0, 0, 1});
+    // The later steps replay graphs. Each has a product forwards, and one for the weight.
+    for (int step = 0; step < 5; ++step) trainer.step({{"x", rows}, {"labels", rows}});
+    std::string report = trainer.report();
+    std::erase_if(report, [](char letter) { return letter == ' ' || letter == '\n'; });
+    EXPECT_THAT(report, testing::HasSubstr(libraries_decline ? R"("products":{"vendor":0,"plain":10})"
+                                                             : R"("products":{"vendor":10,"plain":0})"));
+    EXPECT_THAT(report, testing::HasSubstr(R"("attention":{"vendor":0,"plain":0})"));
+    EXPECT_EQ(gpus.count(cuda_double::Call::matmul), libraries_decline ? 0 : 10);
+  }
+}
+
 }  // namespace
 }  // namespace troupe::test

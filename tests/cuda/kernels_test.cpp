@@ -332,7 +332,7 @@ TEST(GpuKernels, ReportWhatFails) {
               HasSubstr("cuBLASLt could not multiply"));
   gpus.fail(Counted::convolution);
   EXPECT_THAT(error_of([&] { lab.expect_like_host(random_convolution(draw)); }),
-              HasSubstr("cuDNN could not convolve"));
+              HasSubstr("could not convolve"));
 
   gpus.fail(Counted::kernel);
   lab.library->prepare({kernels::Iota{}, {}, {ElementType::int8, {4}}})

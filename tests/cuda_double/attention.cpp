@@ -1,5 +1,5 @@
-// Stands in for kernels/cuda/frontend: cuDNN's limits on fused attention, and its arithmetic. As there, the
-// gradient trusts the forward result and its statistics.
+// cuDNN's limits on fused attention, and its arithmetic. As in cuDNN, the gradient trusts the forward result
+// and its statistics.
 #include "kernels/cuda/recipes/attention.h"
 
 #include <array>
@@ -8,9 +8,8 @@
 #include <numeric>
 
 #include "base/elements.h"
-#include "cuda_double/machine.h"
+#include "cuda_double/cudnn.h"
 #include "cuda_double/numbers.h"
-#include "kernels/cuda/vendor.h"
 #include "memory/cuda/runtime.h"
 
 namespace troupe::kernels::cuda {
@@ -29,7 +28,8 @@ void check_limits(const FusedAttention& attention) {
   const bool has_bias = attention.tensors.contains(Role::bias);
   require(!has_bias || attention.causal != FusedAttention::Corner::bottom_right,
           "a mask through the bottom right corner has a bias");
-  require(!attention.is_gradient() || (queries[2] > 1 && (!has_bias || keys[2] % 128 != 64)),
+  const bool sees_padding = !attention.causal || queries[2] > keys[2];
+  require(!attention.is_gradient() || (queries[2] > 1 && (!sees_padding || keys[2] % 128 != 64)),
           "the gradient of attention can give NaN at those lengths");
   for (const auto& [role, tensor] : attention.tensors) {
     const Operand& operand = tensor.operand;
@@ -176,29 +176,17 @@ struct LateAttention final : Kernel {
   std::size_t code = 0;
 };
 
-struct AttentionVendor final : Vendor {
-  explicit AttentionVendor(cudaStream_t own_stream) : stream(own_stream) {}
-
-  std::unique_ptr<Kernel> prepare(const Recipe& recipe) override {
-    auto kernel = std::make_unique<LateAttention>(recipe, stream);
-    const cudaError_t status = Machine::serve(cudaErrorUnknown, [&](Machine& machine) {
-      machine.require_current(stream);
-      machine.may_synchronize("compiling attention");
-      check_limits(kernel->attention);
-      kernel->code = machine.draw(SIZE_MAX);
-      if (machine.options().libraries_decline) kernel.reset();
-    });
-    memory::cuda::check(status, "plan attention");
-    return kernel;
-  }
-
-  cudaStream_t stream;
-};
-
 }  // namespace
+}  // namespace troupe::kernels::cuda
 
-std::unique_ptr<Vendor> open_fused_attention(cudaStream_t stream) {
-  return std::make_unique<AttentionVendor>(stream);
+namespace troupe::cuda_double {
+
+std::unique_ptr<kernels::Kernel> plan_attention(const kernels::cuda::Recipe& recipe, cudaStream_t stream,
+                                                std::size_t code) {
+  auto kernel = std::make_unique<kernels::cuda::LateAttention>(recipe, stream);
+  kernels::cuda::check_limits(kernel->attention);
+  kernel->code = code;
+  return kernel;
 }
 
-}  // namespace troupe::kernels::cuda
+}  // namespace troupe::cuda_double

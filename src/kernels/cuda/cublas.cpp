@@ -74,6 +74,14 @@ cublasComputeType_t compute_type(const Call& call) {
                                                              : CUBLAS_COMPUTE_32F;
 }
 
+/// cuBLASLt takes its factors by address: a double for float64 tensors, and a float for all others.
+const void* one_or_zero(bool is_one, ElementType element) {
+  static constexpr float floats[] = {0, 1};
+  static constexpr double doubles[] = {0, 1};
+  if (element == ElementType::float64) return &doubles[is_one ? 1 : 0];
+  return &floats[is_one ? 1 : 0];
+}
+
 cublasLtEpilogue_t epilogue_for(const Activation& activation, bool has_bias) {
   if (!activation) return has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   if (activation == UnaryFunction::relu)

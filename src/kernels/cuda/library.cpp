@@ -8,8 +8,11 @@
 #include "base/elements.h"
 #include "base/log.h"
 #include "kernels/attention.h"
+#include "kernels/contracts.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/recipes/attention.h"
+#include "kernels/cuda/recipes/convolution.h"
+#include "kernels/cuda/recipes/query_blocks.h"
 #include "kernels/cuda/rehearsal.h"
 #include "kernels/cuda/vendor.h"
 #include "kernels/plain_attention.h"
@@ -28,6 +31,20 @@ struct Constants final : Kernel {
 
   memory::Allocation numbers;
   std::unique_ptr<Kernel> copy;
+};
+
+/// A kernel that knows whose it is.
+class Dispatched final : public Kernel {
+ public:
+  Dispatched(std::unique_ptr<Kernel> kernel, Dispatch dispatch)
+      : kernel_(std::move(kernel)), dispatch_(dispatch) {}
+
+  void launch(const Arguments& arguments) const override { kernel_->launch(arguments); }
+  Dispatch dispatch() const override { return dispatch_; }
+
+ private:
+  std::unique_ptr<Kernel> kernel_;
+  Dispatch dispatch_;
 };
 
 /// Everything that decides a core's kernel.
@@ -86,33 +103,49 @@ class GpuLibrary final : public Library {
 
   std::unique_ptr<Kernel> prepare(const Call& call) override {
     if (attention_of(call) != nullptr) return prepare_attention(call);
-    std::unique_ptr<Kernel> kernel;
-    std::optional<Recipe> recipe;
-    if (std::holds_alternative<MatMul>(call.primitive)) {
-      if (is_fast_) kernel = follow(product_recipe(call, /*is_fast=*/true), products_);
-      if (!kernel) kernel = follow(recipe = product_recipe(call, /*is_fast=*/false), products_);
-    } else if (std::holds_alternative<Convolution>(call.primitive)) {
-      kernel = follow(recipe = convolution_recipe(call), convolutions_);
-    }
-    if (recipe && !kernel && !std::exchange(has_warned_, true)) {
-      log::warning(
-          "NVIDIA's library has no algorithm for a product or convolution that gives {}, so a far slower "
-          "kernel stands in",
-          to_string(call.output));
-    }
-    return kernel ? std::move(kernel) : prepare_own(call);
+    if (!is_any_of<MatMul, Convolution>(call) || call.output.bytes() == Bytes{}) return prepare_own(call);
+    auto kernel = is_any_of<MatMul>(call) ? prepare_product(call) : follow(convolution_recipe(call), cudnn_);
+    return kernel ? std::move(kernel) : std::make_unique<Dispatched>(prepare_own(call), Dispatch::plain);
   }
 
  private:
+  /// Null if cuBLASLt does not take it.
+  std::unique_ptr<Kernel> prepare_product(const Call& call) {
+    if (auto fast = is_fast_ ? follow(product_recipe(call, /*is_fast=*/true), cublas_) : nullptr) return fast;
+    const std::optional<Recipe> recipe = product_recipe(call, /*is_fast=*/false);
+    std::unique_ptr<Kernel> kernel = follow(recipe, cublas_);
+    if (recipe && !kernel && !std::exchange(has_warned_, true)) {
+      log::warning(
+          "a product that gives {} takes a far slower kernel, since cuBLASLt has no algorithm for it",
+          to_string(call.output));
+    }
+    return kernel;
+  }
+
+  std::unique_ptr<Kernel> prepare_blocks(const QueryBlocks& blocks) {
+    auto sequence = std::make_unique<Sequence>(blocks.room);
+    Dispatch dispatch = Dispatch::vendor;
+    for (const Part& part : blocks.parts) {
+      std::unique_ptr<Kernel> kernel = prepare(part.call);
+      if (kernel->dispatch() == Dispatch::plain) dispatch = Dispatch::plain;
+      sequence->append(std::move(kernel), part);
+    }
+    return std::make_unique<Dispatched>(std::move(sequence), dispatch);
+  }
+
   std::unique_ptr<Kernel> prepare_attention(const Call& call) {
-    if (auto fused = is_fast_ ? follow(attention_recipe(call), attentions_) : nullptr) return fused;
+    if (is_fast_) {
+      if (const std::optional<QueryBlocks> blocks = QueryBlocks::of(call)) return prepare_blocks(*blocks);
+      if (auto fused = follow(attention_recipe(call), cudnn_)) return fused;
+    }
     // The plain form widens its operands. TF32 holds 16-bit ones exactly, and gets them tensor cores.
     const bool allows_tf32 = call.allows_tf32 || (is_fast_ && byte_width(call.output.element) == 2);
     const auto prepare_part = [&](Call part) {
       part.allows_tf32 = allows_tf32;
       return prepare(part);
     };
-    return prepare_plain_attention(call, prepare_part, plain_scores_max);
+    return std::make_unique<Dispatched>(prepare_plain_attention(call, prepare_part, plain_scores_max),
+                                        Dispatch::plain);
   }
 
   std::unique_ptr<Kernel> prepare_constants(const std::vector<float>& numbers) const {
@@ -137,16 +170,15 @@ class GpuLibrary final : public Library {
     for (const Part& part : recipe->before) sequence->append(prepare_own(part.call), part);
     sequence->append(std::move(core), recipe->core);
     for (const Part& part : recipe->after) sequence->append(prepare_own(part.call), part);
-    return sequence;
+    return std::make_unique<Dispatched>(std::move(sequence), Dispatch::vendor);
   }
 
   memory::Backend& backend_;
   cudaStream_t stream_;
   bool is_fast_ = memory::cuda::uses_fast_paths();
   bool has_warned_ = false;
-  Cores products_{open_cublas, stream_};
-  Cores convolutions_{open_cudnn, stream_};
-  Cores attentions_{open_fused_attention, stream_};
+  Cores cublas_{open_cublas, stream_};
+  Cores cudnn_{open_cudnn, stream_};
 };
 
 }  // namespace

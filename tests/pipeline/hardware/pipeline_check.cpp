@@ -1,5 +1,7 @@
 // Serves and trains random models on the given devices, and compares the results with one host device's.
 
+#include <cstdio>
+
 #include "pipeline/scenarios/scenarios.h"
 #include "pipeline/schedule/generators.h"
 
@@ -8,9 +10,10 @@ int main(int count, char** arguments) try {
   using namespace troupe::pipeline;
   if (count != 2) refuse("usage: gpu_pipeline_check DEVICES");
   bool passed = true;
-  const auto judge = [&](std::string_view what, double gap) {
-    const bool close = gap < 1e-4;
+  const auto judge = [&](std::string_view what, double gap, double tolerance = 1e-4) {
+    const bool close = gap < tolerance;
     fmt::print("{}  {}: differs from the host by {:.1e}\n", close ? "passed" : "FAILED", what, gap);
+    std::fflush(stdout);
     passed &= close;
   };
   for (std::uint64_t seed = 0; const std::string_view kind : schedule_kinds()) {
@@ -26,6 +29,12 @@ int main(int count, char** arguments) try {
     recipe.choices.recomputation = all_recomputations[seed % 3];
     judge(fmt::format("training under {}", kind),
           difference(train(model, data, recipe), train(model, data, short_recipe("cpu"))));
+
+    // Both sides round to 8 bits, each at its own places.
+    Recipe on_host = short_recipe("cpu");
+    recipe.choices.precision = on_host.choices.precision = Precision::bf16;
+    judge(fmt::format("training in bf16 under {}", kind),
+          difference(train(model, data, recipe), train(model, data, on_host)), 1e-2);
   }
   return passed ? 0 : 1;
 } catch (const std::exception& error) {

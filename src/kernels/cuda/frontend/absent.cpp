@@ -2,6 +2,6 @@
 
 namespace troupe::kernels::cuda {
 
-std::unique_ptr<Vendor> open_fused_attention(cudaStream_t /*stream*/) { return nullptr; }
+std::unique_ptr<Vendor> open_cudnn(cudaStream_t /*stream*/) { return nullptr; }
 
 }  // namespace troupe::kernels::cuda

@@ -13,25 +13,21 @@ namespace {
 constexpr std::size_t record_input = 3;
 constexpr std::size_t result_gradient_input = 4;
 
-/// cuDNN's gradient pads its last tiles, and has been seen to give NaN from the padding where all of a
-/// query's scores are far below 0: for a single query, and for a bias over keys that end in the middle of a
-/// tile.
-bool has_sound_gradient(const AttentionSizes& sizes, bool has_mask) {
-  return sizes.queries > 1 && (!has_mask || sizes.keys % 128 != 64);
+/// To sum a gradient in a fixed order, cuDNN stores that of all the scores. Beyond this it adds atomically.
+constexpr Bytes stored_scores_max = 256_MiB;
+
+/// None if it hides no key. cuDNN's best kernels for a single query take no causal mask.
+std::optional<std::int64_t> hiding_diagonal(const Call& call) {
+  const std::optional<std::int64_t> diagonal = attention_of(call)->diagonal;
+  return diagonal < AttentionSizes{call}.keys - 1 ? diagonal : std::nullopt;
 }
 
-bool suits_cudnn(const Call& call) {
-  const AttentionSizes sizes{call};
-  const std::optional<std::int64_t> diagonal = attention_of(call)->diagonal;
-  const auto is_head_size = [](std::int64_t size) { return size > 0 && size % row_unit == 0 && size <= 256; };
-  const bool has_mask = mask_of(call) != nullptr;
-  const bool takes_masking =
-      has_mask ? !diagonal
-               : !diagonal || diagonal == 0 || (diagonal > 0 && diagonal == sizes.keys - sizes.queries);
-  const std::int64_t count = element_count(call.output.shape);
-  return byte_width(sizes.element) == 2 && takes_masking && is_head_size(sizes.key_size) &&
-         is_head_size(sizes.value_size) && sizes.keys > 1 && count > 0 && count <= INT_MAX &&
-         (std::holds_alternative<Attention>(call.primitive) || has_sound_gradient(sizes, has_mask));
+/// cuDNN's gradient pads its last tiles, and is reported to give NaN from the padding where all of a query's
+/// scores are far below 0: for a single query, and for keys that end in the middle of a tile, unless a causal
+/// mask hides what follows them.
+bool has_sound_gradient(const AttentionSizes& sizes, std::optional<std::int64_t> diagonal) {
+  const bool hides_padding = diagonal && sizes.queries + *diagonal <= sizes.keys;
+  return sizes.queries > 1 && (hides_padding || sizes.keys % attention_tile != attention_tile / 2);
 }
 
 bool has_aligned_rows(const Operand& operand) {
@@ -42,14 +38,31 @@ bool has_aligned_rows(const Operand& operand) {
   return operand.is_aligned && operand.strides.back() == 1;
 }
 
-/// A gradient is summed in float32, for each head of the queries. To do that in a fixed order, cuDNN also
-/// stores the gradient of the scores.
-Bytes attention_workspace(const AttentionSizes& sizes, bool is_gradient) {
-  constexpr std::int64_t tile = 128;
-  const std::int64_t queries = divide_up(sizes.queries, tile) * tile;
-  const std::int64_t keys = divide_up(sizes.keys, tile) * tile;
-  const std::int64_t sums = (queries + keys) * (sizes.key_size + sizes.value_size);
-  return 64_KiB + Bytes(is_gradient ? sizes.batch * sizes.heads * (4 * sums + 2 * queries * keys) : 0);
+std::int64_t whole_tiles(std::int64_t count, std::int64_t tile = attention_tile) {
+  return divide_up(count, tile) * tile;
+}
+
+Bytes stored_scores(const AttentionSizes& sizes) {
+  return Bytes{byte_width(sizes.element)} * sizes.batch * sizes.heads * whole_tiles(sizes.queries) *
+         whole_tiles(sizes.keys);
+}
+
+/// With too few queries to fill the GPU, cuDNN splits the keys, and keeps a result and two statistics in
+/// float32 for each split. An H100 is full at 4,096 of them.
+Bytes forward_workspace(const AttentionSizes& sizes) {
+  const std::int64_t splits =
+      sizes.batch * sizes.heads * sizes.queries * divide_up(sizes.keys, attention_tile / 2);
+  return 64_KiB + Bytes{sizeof(float)} * std::min<std::int64_t>(splits, 8192) * (sizes.value_size + 2);
+}
+
+/// The gradients are summed in float32, for each head of the queries. A long call keeps the room for stored
+/// scores that it does not use, so that no larger call plans less than a smaller.
+Bytes gradient_workspace(const AttentionSizes& sizes) {
+  const std::int64_t key_size = whole_tiles(sizes.key_size, 64);
+  const std::int64_t sums = whole_tiles(sizes.queries) * (key_size + 2) +
+                            whole_tiles(sizes.keys) * (key_size + whole_tiles(sizes.value_size, 64));
+  return 64_KiB + Bytes{sizeof(float)} * sizes.batch * sizes.heads * sums +
+         std::min(stored_scores(sizes), stored_scores_max);
 }
 
 /// From [batch, positions, heads, size]. cuDNN reads the stride of an axis of size 1 too.
@@ -64,12 +77,24 @@ Operand heads_first(Operand operand) {
 
 }  // namespace
 
+bool suits_cudnn(const Call& call) {
+  const AttentionSizes sizes{call};
+  const std::optional<std::int64_t> diagonal = hiding_diagonal(call);
+  const auto is_head_size = [](std::int64_t size) { return size > 0 && size % row_unit == 0 && size <= 256; };
+  const bool meets_corner = diagonal == 0 || (diagonal > 0 && diagonal == sizes.keys - sizes.queries);
+  const bool takes_masking = !diagonal || (meets_corner && mask_of(call) == nullptr);
+  const std::int64_t count = element_count(call.output.shape);
+  return byte_width(sizes.element) == 2 && takes_masking && is_head_size(sizes.key_size) &&
+         is_head_size(sizes.value_size) && sizes.keys > 1 && count > 0 && count <= INT_MAX &&
+         (std::holds_alternative<Attention>(call.primitive) || has_sound_gradient(sizes, diagonal));
+}
+
 std::optional<Recipe> attention_recipe(const Call& call) {
   if (!suits_cudnn(call)) return std::nullopt;
   const AttentionSizes sizes{call};
   const bool is_gradient = std::holds_alternative<AttentionGradient>(call.primitive);
   const bool has_mask = mask_of(call) != nullptr;
-  Recipe recipe{std::max(attention_workspace(sizes, is_gradient),
+  Recipe recipe{std::max(is_gradient ? gradient_workspace(sizes) : forward_workspace(sizes),
                          has_mask ? AttentionBias::workspace_bytes(call) : Bytes{})};
   recipe.core.call = {call.primitive, {}, call.output};
   const auto take_aligned = [&](std::size_t number) {
@@ -98,10 +123,16 @@ Piece statistics_in(Place record, const AttentionSizes& sizes) {
           record + static_cast<std::int64_t>(sizes.statistics_offset())};
 }
 
+Piece gradient_in(Place gradients, const AttentionSizes& sizes, std::size_t input) {
+  return {aligned_operand(sizes.operand(input)),
+          gradients + static_cast<std::int64_t>(sizes.gradient_offset(input))};
+}
+
 FusedAttention::FusedAttention(const Call& core) : scale(attention_of(core)->scale) {
   using enum Role;
   const Attention& attention = *attention_of(core);
-  if (attention.diagonal) causal = attention.diagonal == 0 ? Corner::top_left : Corner::bottom_right;
+  if (const auto diagonal = hiding_diagonal(core))
+    causal = diagonal == 0 ? Corner::top_left : Corner::bottom_right;
 
   const AttentionSizes sizes{core};
   const bool gives_gradients = std::holds_alternative<AttentionGradient>(core.primitive);
@@ -117,12 +148,12 @@ FusedAttention::FusedAttention(const Call& core) : scale(attention_of(core)->sca
   const bool has_bias = mask_of(core) != nullptr;
   if (has_bias) tensors[bias] = Piece::of_input(core, core.inputs.size() - 1);
   if (!gives_gradients) return;
+  is_deterministic = stored_scores(sizes) <= stored_scores_max;
   if (has_bias) tensors[statistics] = Piece::of_input(core, result_gradient_input + 1);
   tensors[result_gradient] = given(result_gradient_input);
   for (std::size_t input = 0; const Role role : {queries_gradient, keys_gradient, values_gradient}) {
-    tensors[role] = {heads_first(aligned_operand(sizes.operand(input))),
-                     Place{} + static_cast<std::int64_t>(sizes.gradient_offset(input))};
-    ++input;
+    const Piece gradient = gradient_in({}, sizes, input++);
+    tensors[role] = {heads_first(gradient.operand), gradient.place};
   }
 }
 

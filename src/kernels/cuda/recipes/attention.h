@@ -7,13 +7,22 @@
 
 namespace troupe::kernels::cuda {
 
-/// For an Attention or its gradient in 16 bits, with heads of a size that cuDNN takes. The core's inputs have
-/// rows that are dense and aligned. In place of a mask it has what AttentionBias gives: for a gradient the
-/// statistics, and then the bias.
+/// How many queries or keys cuDNN's kernels take at once, at most.
+inline constexpr std::int64_t attention_tile = 128;
+
+/// Whether an Attention or its gradient has a recipe: 16 bits, and heads, masks and lengths that cuDNN gets
+/// right.
+bool suits_cudnn(const Call& call);
+
+/// The core's inputs have rows that are dense and aligned. In place of a mask it has what AttentionBias
+/// gives: for a gradient the statistics, and then the bias.
 std::optional<Recipe> attention_recipe(const Call& call);
 
 /// As [batch, heads, queries, 1].
 Piece statistics_in(Place record, const AttentionSizes& sizes);
+
+/// Of the queries, keys or values, in the output of an AttentionGradient.
+Piece gradient_in(Place gradients, const AttentionSizes& sizes, std::size_t input);
 
 /// The core of that recipe, as cuDNN sees it.
 struct FusedAttention {
@@ -40,6 +49,7 @@ struct FusedAttention {
   std::map<Role, Piece> tensors;  ///< Each is [batch, heads, positions, size].
   double scale = 1;
   std::optional<Corner> causal;
+  bool is_deterministic = false;  ///< A gradient sums in a fixed order.
 };
 
 }  // namespace troupe::kernels::cuda

@@ -64,6 +64,11 @@ Bytes AttentionBias::workspace_bytes(const Call& call) {
   return portable::workspace_bytes(peaks_of(compact_mask(call).operand));
 }
 
+Bytes AttentionBias::bytes_per_query(const Call& call) {
+  return TensorType{ElementType::float32, portable::with_axis(compact_mask(call).operand.shape, 2, 1)}
+      .bytes();
+}
+
 Piece AttentionBias::bias() {
   Piece bias = recipe_.reserve({ElementType::float32, mask_.operand.shape});
   recipe_.before.push_back(

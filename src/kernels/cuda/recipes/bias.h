@@ -14,6 +14,9 @@ class AttentionBias {
   /// What its own steps use of the library's workspace.
   static Bytes workspace_bytes(const Call& call);
 
+  /// Of the bias, as it is first written.
+  static Bytes bytes_per_query(const Call& call);
+
   /// float32 [batch or 1, heads or 1, queries, keys], with aligned rows.
   Piece bias();
 

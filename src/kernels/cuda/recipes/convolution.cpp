@@ -1,8 +1,10 @@
+#include "kernels/cuda/recipes/convolution.h"
+
 #include <algorithm>
 #include <climits>
 
 #include "base/elements.h"
-#include "kernels/cuda/recipes/recipe.h"
+#include "kernels/portable/walk.h"
 
 namespace troupe::kernels::cuda {
 namespace {
@@ -44,7 +46,12 @@ void add_dense(Recipe& recipe, const Piece& input) {
                         : recipe.prepare(Cast{}, {input}, input.type()));
 }
 
-}  // namespace
+/// A convolution's three tensors, whichever of them its pass gives.
+struct ConvolutionShapes {
+  const Shape& image;
+  const Shape& weights;
+  const Shape& result;
+};
 
 ConvolutionShapes shapes_of(const Call& call) {
   const Shape& first = call.inputs[0].shape;
@@ -56,6 +63,20 @@ ConvolutionShapes shapes_of(const Call& call) {
   }
 }
 
+/// cuDNN's tensor-core kernels work on copies with the channels last, in whole aligned accesses. They may
+/// also split their sums, each split of a weight gradient taking as much as the weights in float32.
+Bytes convolution_workspace(ElementType element, const ConvolutionShapes& shapes) {
+  const auto copy_of = [](ElementType type, const Shape& shape) {
+    return TensorType{type, portable::with_axis(shape, 1, divide_up(shape[1], row_unit) * row_unit)}.bytes();
+  };
+  const Bytes weights =
+      copy_of(element == ElementType::float64 ? element : ElementType::float32, shapes.weights);
+  return 64_KiB + copy_of(element, shapes.image) + copy_of(element, shapes.result) + weights +
+         std::min(weights * 128, 16_MiB);
+}
+
+}  // namespace
+
 std::optional<Recipe> convolution_recipe(const Call& call) {
   Convolution core = std::get<Convolution>(call.primitive);
   core.activation.reset();
@@ -66,15 +87,12 @@ std::optional<Recipe> convolution_recipe(const Call& call) {
   const bool is_even = pads_evenly(window, image, result);
   const Shape padded = is_even ? image : covered_shape(window, image, result);
 
-  Bytes total;
   for (const Shape* shape : {&image, &weights, &result}) {
     if (element_count(*shape) == 0 || element_count(*shape) > INT_MAX) return std::nullopt;
-    total += TensorType{element, *shape}.bytes();
   }
   if (!is_floating(element) || element_count(padded) > INT_MAX) return std::nullopt;
 
-  // Enough for cuDNN to hold all three tensors in another layout, twice.
-  Recipe recipe{std::min(64_KiB + total * 2, 256_MiB)};
+  Recipe recipe{convolution_workspace(element, {padded, weights, result})};
   if (!is_even) std::ranges::fill(core.window.padding_before, 0);
   recipe.core.call = {core, {}, gives_image ? TensorType{element, padded} : call.output};
   recipe.core.call.allows_tf32 = call.allows_tf32;
@@ -96,10 +114,34 @@ std::optional<Recipe> convolution_recipe(const Call& call) {
   if (call.inputs.size() > 2) {
     Strides strides(result.size(), 0);
     strides[1] = call.inputs[2].strides[0];
-    recipe.accumulate_onto(2, {element, result, strides});
+    const Piece sums{aligned_operand(call.output), {}};
+    const Piece bias{{element, result, strides}, {Place::Area::input, 2}};
+    recipe.after.push_back(Part::of(Binary{BinaryFunction::add}, {sums, bias}, sums));
   }
   recipe.finish_with_epilogue(call);
   return recipe;
+}
+
+DirectConvolution::DirectConvolution(const Call& core)
+    : pass(std::get<Convolution>(core.primitive).pass), window(std::get<Convolution>(core.primitive).window) {
+  // A single spatial axis gets another before it.
+  const auto widened = [is_line = window.size.size() == 1](Shape values, std::int64_t added) {
+    if (is_line) values.insert(values.end() - 1, added);
+    return values;
+  };
+  window = {widened(window.size, 1), widened(window.strides, 1), widened(window.dilations, 1),
+            widened(window.padding_before, 0)};
+  const auto piece = [&](const Shape& shape, Place place) {
+    return Piece{aligned_operand({core.output.element, widened(shape, 1)}), place};
+  };
+  const Place first{Place::Area::input, 0};
+  const Place second{Place::Area::input, 1};
+  const ConvolutionShapes shapes = shapes_of(core);
+  const bool gives_image = pass == Convolution::Pass::image_gradient;
+  const bool gives_weights = pass == Convolution::Pass::weight_gradient;
+  image = piece(shapes.image, gives_image ? Place{} : first);
+  weights = piece(shapes.weights, gives_weights ? Place{} : second);
+  result = piece(shapes.result, gives_image ? first : gives_weights ? second : Place{});
 }
 
 }  // namespace troupe::kernels::cuda

@@ -14,10 +14,13 @@ std::vector<std::int64_t> without_last(std::vector<std::int64_t> values, std::si
   return values;
 }
 
-/// cuBLASLt uses workspace to split a deep product, with a partial result for each split.
+/// The 32 MiB that NVIDIA advises for Hopper. A small product cannot use more than a partial sum for each of
+/// its terms, and a tiny one takes no longer than its launch.
 Bytes product_workspace(std::int64_t results, std::int64_t depth) {
-  const std::size_t splits = std::min<std::int64_t>(depth / 512, 8);
-  return std::min(4_KiB + Bytes{sizeof(float)} * results * splits, 32_MiB);
+  constexpr std::int64_t tiny_terms = 1 << 18;
+  constexpr std::int64_t terms_max = (32_MiB).count() / sizeof(float);
+  const std::int64_t terms = std::min(std::min(results, terms_max) * depth, terms_max);
+  return terms < tiny_terms ? 4_KiB : Bytes{sizeof(float)} * terms;
 }
 
 /// Gives the core an input as [batch, rows, columns], where it lies if BLAS can read it there.

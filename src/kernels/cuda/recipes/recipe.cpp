@@ -5,6 +5,8 @@
 #include "kernels/attention.h"
 #include "kernels/cuda/library.h"
 #include "kernels/cuda/recipes/attention.h"
+#include "kernels/cuda/recipes/convolution.h"
+#include "kernels/cuda/recipes/query_blocks.h"
 #include "kernels/epilogue.h"
 #include "kernels/plain_attention.h"
 #include "kernels/portable/plan.h"
@@ -49,9 +51,11 @@ Bytes workspace_bytes(const Call& call) {
   const auto room_for = [](const std::optional<Recipe>& recipe) {
     return recipe ? recipe->workspace : Bytes{};
   };
-  if (attention_of(call) != nullptr)
-    return std::max(room_for(attention_recipe(call)),
+  if (attention_of(call) != nullptr) {
+    const std::optional<QueryBlocks> blocks = QueryBlocks::of(call);
+    return std::max(blocks ? blocks->workspace() : room_for(attention_recipe(call)),
                     plain_attention_workspace(call, workspace_bytes, plain_scores_max));
+  }
   // The portable kernel stands in if the library has no algorithm.
   const Bytes own = portable::workspace_bytes(call);
   // The fast recipe only ever adds to the other's room.

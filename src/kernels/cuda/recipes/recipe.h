@@ -13,7 +13,7 @@ namespace troupe::kernels::cuda {
 inline constexpr std::int64_t row_unit = vector_alignment / 2;
 
 /// Of each score matrix in the workspace of attention's plain form.
-inline constexpr Bytes plain_scores_max = 64_MiB;
+inline constexpr Bytes plain_scores_max = 32_MiB;
 
 struct Recipe {
   /// Takes the most that the library may use, at the start of the workspace.
@@ -60,17 +60,5 @@ std::optional<MatrixOrder> order_of(const Operand& matrices);
 /// rows that are padded, and an aligned third input: a dense addend if the recipe accumulates, and otherwise
 /// a bias. There is no recipe for integers, or for empty or enormous matrices.
 std::optional<Recipe> product_recipe(const Call& call, bool is_fast);
-
-/// A convolution's three tensors, whichever of them its pass gives.
-struct ConvolutionShapes {
-  const Shape& image;
-  const Shape& weights;
-  const Shape& result;
-};
-
-ConvolutionShapes shapes_of(const Call& call);
-
-/// The core has two dense, aligned inputs, and the same padding at both ends of each axis.
-std::optional<Recipe> convolution_recipe(const Call& call);
 
 }  // namespace troupe::kernels::cuda
