@@ -73,8 +73,8 @@ class AttentionFuser {
 
     first_ = scores->product.node().origin;
     AttentionOptions options{scores->scale};
-    Value queries = rewriter_.renewed(unscaled(scores->product.input(0), options.scale));
-    const auto [keys, values] = keys_and_values(scores->product.input(1), options.scale);
+    Value queries = rewriter_.renewed(unscaled(factor_of(scores->product, 0), options.scale));
+    const auto [keys, values] = keys_and_values(factor_of(scores->product, 1), options.scale);
     if (!factors_.empty()) {
       Value factor = rewriter_.renewed(factors_.front());
       for (const Value other : std::span{factors_}.subspan(1)) factor = factor * rewriter_.renewed(other);
@@ -110,6 +110,7 @@ class AttentionFuser {
   std::optional<Scores> read_scores(Value x, int depth) const {
     if (depth < 0 || !is_private(x)) return std::nullopt;
     if (is_plain_product(x)) return Scores{x};
+    if (x.node().as<kernels::Cast>()) return read_widened_scores(x.input(0), depth - 1);
     if (const auto multiple = as_multiple(x)) {
       std::optional<Scores> scores = read_scores(multiple->first, depth - 1);
       if (!scores || std::ranges::any_of(scores->terms, &Scores::Term::fills_finitely)) return std::nullopt;
@@ -131,6 +132,22 @@ class AttentionFuser {
       return scores;
     }
     return std::nullopt;
+  }
+
+  /// An operator of 16 bits scales its product in float32, as the kernel does.
+  std::optional<Scores> read_widened_scores(Value wide, int depth) const {
+    if (!is_half(root_.element()) || wide.element() != ElementType::float32) return std::nullopt;
+    std::optional<Scores> scores = read_scores(wide, depth);
+    const auto is_widened = [&](std::size_t side) {
+      const Value factor = scores->product.input(side);
+      return factor.node().as<kernels::Cast>() && factor.input(0).element() == root_.element();
+    };
+    return scores && scores->terms.empty() && is_widened(0) && is_widened(1) ? scores : std::nullopt;
+  }
+
+  /// As it was before any widening.
+  Value factor_of(Value product, std::size_t side) const {
+    return product.element() == root_.element() ? product.input(side) : product.input(side).input(0);
   }
 
   /// Takes the factors off `x`: constants into `scale`, and other lone numbers into `factors_`.

@@ -1,6 +1,7 @@
 #include "graph/precision.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
@@ -49,24 +50,82 @@ bool tolerates_rounding(const Node& node) {
          node.as<kernels::Gather>();
 }
 
-/// Marks what is on its way, through nothing but products and moves, to become integers. That is how
-/// MatMulInteger gets its exact sums, which 16 bits would round or overflow.
-std::vector<bool> find_exact_nodes(const Graph& graph) {
-  std::vector<bool> is_exact(graph.nodes.size());
+/// Marks the `seeds`' inputs, and those of each marked node that `passes_on`.
+std::vector<bool> find_ancestors(const Graph& graph, bool (*seeds)(const Node&),
+                                 bool (*passes_on)(const Node&)) {
+  std::vector<bool> marked(graph.nodes.size());
   for (std::size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const bool truncates = node.as<kernels::Cast>() && is_signed_integer(node.type.element);
-    const bool passes_on = node.is_view() || node.as<kernels::Concat>() || node.as<kernels::MatMul>();
-    if (!truncates && !(passes_on && is_exact[index])) continue;
-    for (const NodeIndex input : node.inputs) is_exact[input] = true;
+    if (!seeds(node) && !(marked[index] && passes_on(node))) continue;
+    for (const NodeIndex input : node.inputs) marked[input] = true;
   }
-  return is_exact;
+  return marked;
+}
+
+/// An angle's error is absolute, and 16 bits are off by whole radians at 1,000. The trail ends at integers
+/// and conditions, which pass no small error on.
+std::vector<bool> find_angles(const Graph& graph) {
+  const auto is_periodic = [](const Node& node) {
+    constexpr std::array periodic{UnaryFunction::sin, UnaryFunction::cos, UnaryFunction::tan};
+    const auto* unary = node.as<kernels::Unary>();
+    return unary && std::ranges::count(periodic, unary->function) > 0;
+  };
+  return find_ancestors(graph, is_periodic,
+                        [](const Node& node) { return is_floating(node.type.element) || node.as<Opaque>(); });
+}
+
+/// What is on its way, through nothing but products and moves, to become integers. That is how MatMulInteger
+/// gets its exact sums, which 16 bits would round or overflow.
+std::vector<bool> find_future_integers(const Graph& graph) {
+  const auto truncates = [](const Node& node) {
+    return node.as<kernels::Cast>() &&
+           (is_signed_integer(node.type.element) || is_unsigned_integer(node.type.element));
+  };
+  const auto passes_on = [](const Node& node) {
+    return is_floating(node.type.element) && (node.is_view() || node.as<kernels::Concat>() ||
+                                              node.as<kernels::Gather>() || node.as<kernels::MatMul>());
+  };
+  return find_ancestors(graph, truncates, passes_on);
+}
+
+/// What follows from integers, conditions and constants alone, such as counts and positions.
+std::vector<bool> find_counts(const Graph& graph) {
+  std::vector<bool> counts;
+  counts.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    const bool brings_reals = node.as<Input>() || node.as<Parameter>() || node.as<Unpack>() ||
+                              node.as<kernels::Dequantize>() || node.as<kernels::Random>();
+    counts.push_back(
+        !is_floating(node.type.element) ||
+        (!brings_reals && std::ranges::all_of(node.inputs, [&](NodeIndex input) { return counts[input]; })));
+  }
+  return counts;
+}
+
+/// What its own operator goes on to compute with, such as Gemm's product before it is scaled.
+std::vector<bool> find_partial_results(const Graph& graph) {
+  std::vector<bool> is_partial(graph.nodes.size());
+  for (std::size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    const bool computes =
+        node.as<kernels::Unary>() || node.as<kernels::Binary>() || node.as<kernels::Reduce>();
+    if (!computes && !(node.is_view() && is_partial[index])) continue;
+    for (const NodeIndex input : node.inputs) {
+      if (graph.nodes[input].origin == node.origin) is_partial[input] = true;
+    }
+  }
+  return is_partial;
 }
 
 class Autocaster {
  public:
   Autocaster(Graph graph, ElementType narrow, const std::vector<bool>& trained)
-      : old_(std::move(graph)), narrow_(narrow), trained_(trained), is_exact_(find_exact_nodes(old_)) {}
+      : old_(std::move(graph)),
+        narrow_(narrow),
+        trained_(trained),
+        is_sensitive_(find_sensitive_nodes(old_)),
+        may_overflow_(narrow == ElementType::float16 ? find_partial_results(old_)
+                                                     : std::vector<bool>(old_.nodes.size())) {}
 
   Graph run() && {
     for (const Node& node : old_.nodes) {
@@ -119,8 +178,12 @@ class Autocaster {
   }
 
   Value retype_primitive(const Node& node, std::vector<Value> inputs) {
-    if (is_always_narrow(node) && is_exact_[renewed_.size()])
-      return compute_in(full_type, node, std::move(inputs));
+    const std::size_t index = renewed_.size();
+    if (is_sensitive_[index]) return compute_in(full_type, node, std::move(inputs));
+    if (may_overflow_[index] && is_retyped(node.type.element)) {
+      if (node.as<kernels::MatMul>()) return unrounded_product(node, std::move(inputs));
+      if (node.as<kernels::Binary>()) return compute_in(full_type, node, std::move(inputs));
+    }
     if (node.as<kernels::MatMul>() && inputs.size() > 2 && is_wide_sum(inputs[2])) {
       const Value product = compute_in(narrow_, node, {inputs[0], inputs[1]});
       return cast(product, full_type) + inputs[2];
@@ -139,6 +202,13 @@ class Autocaster {
     }
     return builder_.add(node.operation, inputs,
                         {is_retyped(node.type.element) ? element : node.type.element, node.type.shape});
+  }
+
+  /// It has no derivative, and needs none, since fp16 does not train.
+  Value unrounded_product(const Node& node, std::vector<Value> inputs) {
+    for (std::size_t position = 0; position < inputs.size(); ++position)
+      inputs[position] = converted(inputs[position], position < 2 ? narrow_ : full_type);
+    return builder_.add(node.operation, inputs, {full_type, node.type.shape});
   }
 
   /// An addend that is no bias, such as a residual stream or a mask, must not be rounded with the product.
@@ -188,7 +258,8 @@ class Autocaster {
   Graph old_;
   ElementType narrow_;
   const std::vector<bool>& trained_;
-  std::vector<bool> is_exact_;
+  std::vector<bool> is_sensitive_;
+  std::vector<bool> may_overflow_;  ///< Where its operator's result does not.
   Builder builder_;
   std::vector<Value> renewed_;
 };
@@ -210,7 +281,45 @@ std::optional<Value> absorb_cast_of_weight(Rewriter& rewriter, Value old) {
   return reshape(builder.add(node.operation, factors, {full_type, x.shape()}), old.shape());
 }
 
+/// The half type that `x` was widened from by its own operator, before any views.
+std::optional<ElementType> widened_from(Value x, Origin origin) {
+  const Value source = viewed_by(x);
+  const bool is_widened = source.node().as<kernels::Cast>() && source.node().origin == origin &&
+                          source.element() == full_type && is_half(source.input(0).element());
+  return is_widened ? std::optional{source.input(0).element()} : std::nullopt;
+}
+
+Value before_widening(Rewriter& rewriter, Value old) {
+  if (!old.node().is_view()) return rewriter.renewed(old.input(0));
+  const Value x = before_widening(rewriter, old.input(0));
+  return x.builder().add(old.node().operation, {x}, {x.element(), old.shape()});
+}
+
+/// The kernels sum in float32 anyway, and can give those sums.
+std::optional<Value> absorb_widened_factors(Rewriter& rewriter, Value old) {
+  const Node& node = old.node();
+  if (!node.as<kernels::MatMul>() || node.backward) return std::nullopt;
+  const std::optional<ElementType> element = widened_from(old.input(0), node.origin);
+  if (!element || element != widened_from(old.input(1), node.origin)) return std::nullopt;
+  std::vector inputs{before_widening(rewriter, old.input(0)), before_widening(rewriter, old.input(1))};
+  if (node.inputs.size() > 2) inputs.push_back(rewriter.renewed(old.input(2)));
+  return inputs[0].builder().add(node.operation, inputs, old.type());
+}
+
 }  // namespace
+
+std::vector<bool> find_sensitive_nodes(const Graph& graph) {
+  std::vector<bool> is_sensitive = find_angles(graph);
+  const std::vector<bool> future_integers = find_future_integers(graph);
+  const std::vector<bool> counts = find_counts(graph);
+  for (std::size_t index = 0; index < is_sensitive.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    // Anything else is rounded only if its inputs already are.
+    const bool rounds_inputs = is_always_narrow(node) || node.as<kernels::Gather>();
+    if (rounds_inputs && (future_integers[index] || counts[index])) is_sensitive[index] = true;
+  }
+  return is_sensitive;
+}
 
 Precision training_precision(const Graph& graph, Precision asked) {
   if (asked == Precision::fp16)
@@ -227,8 +336,10 @@ Graph autocast(Graph graph, Precision precision, const std::vector<bool>& traine
 }
 
 Graph absorb_rounding(Graph graph, Precision precision) {
-  if (!is_half(factor_type(precision))) return graph;
-  return Rewriter::apply(std::move(graph), absorb_cast_of_weight);
+  if (is_half(factor_type(precision))) return Rewriter::apply(std::move(graph), absorb_cast_of_weight);
+  const bool has_halves =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return is_half(node.type.element); });
+  return has_halves ? Rewriter::apply(std::move(graph), absorb_widened_factors) : std::move(graph);
 }
 
 }  // namespace troupe::graph

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory_resource>
 #include <optional>
+#include <random>
 #include <utility>
 
 #include "base/errors.h"
@@ -180,6 +181,36 @@ Placement place_and_turn(Timeline& timeline, std::size_t count, Bytes good_enoug
   return placement;
 }
 
+/// Orders the blocks by weights that start as their sizes. One that sticks out above `good_enough` gains
+/// weight, and so chooses earlier the next time.
+Placement place_by_blame(Timeline& timeline, Placement best, Bytes good_enough, std::size_t tries) {
+  constexpr std::size_t tries_before_restart = 64;
+  std::minstd_rand random;  // Always seeded alike, so that the same blocks get the same offsets.
+  const auto fraction = [&] { return static_cast<double>(random() % 1024) / 1024; };
+  std::vector<double> weights(best.offsets.size());
+  for (std::size_t done = 0; done < tries && best.total > good_enough; ++done) {
+    if (done % tries_before_restart == 0) {
+      for (const Block& block : timeline.blocks)
+        weights[block.index] = static_cast<double>(block.size) * (1 + fraction());
+    }
+    std::ranges::stable_sort(timeline.blocks, std::greater{},
+                             [&](const Block& block) { return weights[block.index]; });
+    Placement placement = place_in_order(timeline, weights.size());
+    for (const Block& block : timeline.blocks) {
+      if (placement.offsets[block.index] + Bytes{block.size} > good_enough)
+        weights[block.index] *= 1 + 2 * fraction();
+    }
+    if (placement.total < best.total) best = std::move(placement);
+  }
+  return best;
+}
+
+/// Bounds the blocks that are placed in all, so that a long program takes no longer than a short one.
+std::size_t affordable_tries(Search search, std::size_t blocks) {
+  return search == Search::thorough ? (1U << 17U) / std::max<std::size_t>(blocks, 128)
+                                    : (1U << 12U) / std::max<std::size_t>(blocks, 64);
+}
+
 void stack(Timeline& timeline, std::span<const Lifetime> stacked) {
   std::vector<std::size_t> offsets{0};
   for (const Lifetime& lifetime : stacked) offsets.push_back(offsets.back() + aligned(lifetime.size).count());
@@ -190,7 +221,7 @@ void stack(Timeline& timeline, std::span<const Lifetime> stacked) {
 
 }  // namespace
 
-Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count) {
+Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, Search search) {
   // No order is best for all blocks, so a poor layout of few enough gets further tries.
   constexpr std::size_t retried_blocks_max = 4096;
   using Priority = std::size_t (*)(const Block&);
@@ -212,7 +243,9 @@ Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count) 
     if (!best || placement.total < best->total) best = std::move(placement);
     if (best->total <= with_waste(7) || timeline.blocks.size() > retried_blocks_max) break;
   }
-  return *std::move(best);
+  if (best->total <= with_waste(7)) return *std::move(best);
+  return place_by_blame(timeline, *std::move(best), with_waste(5),
+                        affordable_tries(search, timeline.blocks.size()));
 }
 
 }  // namespace troupe::memory

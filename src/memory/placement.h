@@ -21,8 +21,12 @@ struct Placement {
   Bytes live_max;              ///< The most aligned bytes live at once, which no placement can beat.
 };
 
+/// How long to look for a better layout than a poor one. A thorough search never gives a larger one.
+enum class Search : std::uint8_t { quick, thorough };
+
 /// Lays blocks out in one buffer, so that those whose lifetimes overlap share no byte. The same blocks always
 /// get the same offsets. The first `stacked_count` lie end to end from the start, whatever their lifetimes.
-Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count = 0);
+Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count = 0,
+                Search search = Search::quick);
 
 }  // namespace troupe::memory

@@ -123,6 +123,27 @@ TEST(Placement, WastesLittleOnTraining) {
   }
 }
 
+TEST(Placement, SearchesOnWhereAFewLargeBlocksDefeatEveryFixedOrder) {
+  int improved = 0;
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random{seed};
+    std::vector<Lifetime> blocks(100);
+    for (std::int64_t time = 0; Lifetime & block : blocks) {
+      block = {1_KiB * (1 + random() % 64), time, time + static_cast<std::int64_t>(random() % 8)};
+      ++time;
+    }
+    const Placement thorough = place(blocks, 0, Search::thorough);
+    expect_sound(blocks, thorough);
+    EXPECT_EQ(thorough.offsets, place(blocks, 0, Search::thorough).offsets);
+    EXPECT_LT(overhead(thorough), 0.1);
+    const Bytes quick = place(blocks).total;
+    EXPECT_LE(thorough.total, quick);
+    improved += thorough.total < quick ? 1 : 0;
+  }
+  EXPECT_GT(improved, 0);
+}
+
 TEST(Placement, WastesLittleOnALongProgram) {
   EXPECT_LT(overhead(place(training_blocks(0, 800, 32, 4))), 0.05);
 }

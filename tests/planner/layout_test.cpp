@@ -11,6 +11,7 @@
 #include "pipeline/plan/tensor_map.h"
 #include "pipeline/train/trainer.h"
 #include "planner/jobs.h"
+#include "planner/workspaces.h"
 
 namespace {
 std::atomic<std::size_t> tensor_bytes_allocated = 0;
@@ -250,41 +251,64 @@ double worst_excess(const Fit& fit, const Itinerary& itinerary) {
     const Bytes planned = fit.memory[rank].total();
     const Bytes live = planned - itinerary.arenas[rank++].total() + std::ranges::max(map.live_bytes());
     EXPECT_LE(live, planned);
+    if (getenv("DUMP")) fprintf(stderr, "R %zu %zu %zu %zu\n", planned.count(), live.count(), itinerary.arenas[rank-1].total().count(), itinerary.parts.front().program->tasks.size() / fit.plan.stages.size()); //TMP
     worst = std::max(worst, static_cast<double>(planned.count()) / static_cast<double>(live.count()));
   }
   return worst;
 }
 
+void expect_within_a_tenth(const TestJob& job) {
+  for (const std::size_t devices : {1, 2}) {
+    for (const char* kind : {"gpipe", "1f1b", "zb-h1", "zb-v"}) {
+      for (const Recomputation recomputation : all_recomputations) {
+        TrainingChoices choices = job.choices(std::vector(devices, 1_GiB), kind, 4);
+        choices.recomputation = recomputation;
+        const TrainingPlan plan = job.plan(choices);
+        EXPECT_LE(worst_excess(plan.fit, *plan.step.itinerary), 1.1)
+            << job.model->nodes.front().name << ", " << kind << " on " << devices << ", recomputing "
+            << to_string(recomputation);
+      }
+    }
+    for (const int micro_batches : {1, 2, 8}) {
+      const ServingPlanner planner{
+          job.model,
+          {.devices = host_devices(std::vector(devices, 1_GiB)), .micro_batches = micro_batches},
+          suit_to_model(*job.model, job.examples.tensors),
+          {.serves_once = true}};
+      const Fit fit = planner.fit();
+      EXPECT_LE(worst_excess(fit, itinerary_of(planner.latest_route(), *planner.deployment(), fit.plan)), 1.1)
+          << job.model->nodes.front().name << ", inference in " << micro_batches << " on " << devices;
+    }
+  }
+}
+
+TestJob small_gpt_job() {
+  return TestJob::gpt({.layers = 4, .width = 32, .vocabulary = 128, .positions = 32}, 16);
+}
+
+TestJob small_cnn_job() {
+  return TestJob::of(test::tiny_cnn(), {{"image", test::random_floats({64, 3, 8, 8}, 1)},
+                                        {"labels", test::random_integers({64}, 2, 5)}});
+}
+
+TestJob small_mlp_job() {
+  return TestJob::of(test::tiny_mlp({64, 128, 128, 128, 128, 10}),
+                     {{"x", test::random_floats({512, 64}, 1)}, {"labels", test::random_integers({512}, 2, 10)}});
+}
+
 TEST(Layout, PlansWithinATenthOfTheMostThatIsLive) {
-  const std::array jobs{TestJob::gpt({.layers = 4, .width = 32, .vocabulary = 128, .positions = 32}, 16),
-                        TestJob::of(test::tiny_cnn(), {{"image", test::random_floats({64, 3, 8, 8}, 1)},
-                                                       {"labels", test::random_integers({64}, 2, 5)}}),
-                        TestJob::of(test::tiny_mlp({64, 128, 128, 128, 128, 10}),
-                                    {{"x", test::random_floats({512, 64}, 1)},
-                                     {"labels", test::random_integers({512}, 2, 10)}})};
-  for (const TestJob& job : jobs) {
-    for (const std::size_t devices : {1, 2}) {
-      for (const char* kind : {"gpipe", "1f1b", "zb-h1", "zb-v"}) {
-        for (const Recomputation recomputation : all_recomputations) {
-          TrainingChoices choices = job.choices(std::vector(devices, 1_GiB), kind, 4);
-          choices.recomputation = recomputation;
-          const TrainingPlan plan = job.plan(choices);
-          EXPECT_LE(worst_excess(plan.fit, *plan.step.itinerary), 1.1)
-              << job.model->nodes.front().name << ", " << kind << " on " << devices << ", recomputing "
-              << to_string(recomputation);
-        }
-      }
-      for (const int micro_batches : {1, 2, 8}) {
-        const ServingPlanner planner{
-            job.model,
-            {.devices = host_devices(std::vector(devices, 1_GiB)), .micro_batches = micro_batches},
-            suit_to_model(*job.model, job.examples.tensors),
-            {.serves_once = true}};
-        const Fit fit = planner.fit();
-        EXPECT_LE(worst_excess(fit, itinerary_of(planner.latest_route(), *planner.deployment(), fit.plan)),
-                  1.1)
-            << job.model->nodes.front().name << ", inference in " << micro_batches << " on " << devices;
-      }
+  for (const auto job : {small_gpt_job, small_cnn_job, small_mlp_job}) expect_within_a_tenth(job());
+}
+
+TEST(Layout, PlansWithinATenthWhateverTheWorkspaces) {
+  const char* seeds = std::getenv("SEEDS"); //TMP
+  for (const auto& [make_job, seed_count] : {std::pair{&small_cnn_job, 32U}, {&small_mlp_job, 8U}, {&small_gpt_job, 2U}}) {
+    const TestJob job = make_job();
+    for (std::uint64_t seed = 0; seed < seed_count; ++seed) {
+      if (seeds && seed * 32 >= seed_count * atoi(seeds)) break; //TMP
+      SCOPED_TRACE(seed);
+      const OtherWorkspaces workspaces{seed};
+      expect_within_a_tenth(job);
     }
   }
 }

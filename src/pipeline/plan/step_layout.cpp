@@ -70,6 +70,7 @@ Fit StepLayout::measure(const Plan& plan) const {
 
 TrainingPlan StepLayout::lay_out(Plan plan, Grain grain) const {
   TrainingPlan result{.step_loss = step_loss_, .evaluation_loss = evaluation_loss_};
+  const memory::Search search = grain == Grain::fine ? memory::Search::thorough : memory::Search::quick;
   const auto compile_all = [&](const FlowsByRows& flows) {
     std::map<std::int64_t, SharedProgram> programs;
     for (const auto& [rows, flow] : flows)
@@ -82,7 +83,7 @@ TrainingPlan StepLayout::lay_out(Plan plan, Grain grain) const {
     std::ranges::transform(rows, by_micro_batch.begin(),
                            [&](std::int64_t count) { return programs.at(count); });
     const auto itinerary =
-        std::make_shared<const Itinerary>(make_itinerary(plan, schedule, by_micro_batch, update));
+        std::make_shared<const Itinerary>(make_itinerary(plan, schedule, by_micro_batch, update, search));
     result.arenas.resize(plan.devices.size());
     std::ranges::transform(result.arenas, itinerary->arenas, result.arenas.begin(),
                            [](const auto& one, const auto& other) {

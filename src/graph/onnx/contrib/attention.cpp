@@ -7,6 +7,7 @@
 
 #include "graph/onnx/contrib/contrib.h"
 #include "graph/onnx/operators/heads.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -32,9 +33,9 @@ Value places(Builder& builder, std::int64_t count, std::int64_t axis) {
 
 /// The fused operation has neither caps nor sinks.
 Value attend_in_steps(const Heads& heads, double scale, const Scoring& scoring) {
-  Value scores = grouped_product(heads.queries * scale, swap_axes(heads.keys, 2, 3));
+  Value scores = grouped_product(widen(heads.queries) * scale, swap_axes(widen(heads.keys), 2, 3));
   if (scoring.cap > 0) scores = tanh(scores / scoring.cap) * scoring.cap;
-  scores = plus_optional(scores, scoring.bias);
+  scores = plus_optional(scores, widen_optional(scoring.bias));
   const std::int64_t keys = scores.size(3);
   if (scoring.diagonal) {
     const Value newest = places(scores.builder(), scores.size(2), 2) + *scoring.diagonal;
@@ -42,8 +43,10 @@ Value attend_in_steps(const Heads& heads, double scale, const Scoring& scoring) 
         select(less_equal(places(scores.builder(), keys, 3), newest), scores, scalar_like(scores, -INFINITY));
   }
   if (scoring.sink)
-    scores = concat({scores, broadcast_to(along(*scoring.sink, 1, 4), joined(sizes(scores, 0, 3), {1}))}, 3);
-  return grouped_product(slice(softmax(scores, 3), 3, 0, keys), heads.values);
+    scores = concat(
+        {scores, broadcast_to(along(widen(*scoring.sink), 1, 4), joined(sizes(scores, 0, 3), {1}))}, 3);
+  return cast(grouped_product(slice(softmax(scores, 3), 3, 0, keys), widen(heads.values)),
+              heads.queries.element());
 }
 
 Value attend(const Call& call, const Heads& heads, const Scoring& scoring) {

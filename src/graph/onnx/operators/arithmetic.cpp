@@ -4,6 +4,8 @@
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -31,17 +33,29 @@ Results combine(const Call& call) {
   return binary(function, call[0], call[1]);
 }
 
+Results total(const Call& call) {
+  return call.inputs.size() > 2 ? in_float32<fold<BinaryFunction::add>>(call)
+                                : fold<BinaryFunction::add>(call);
+}
+
 Results greater(const Call& call) { return less(call[1], call[0]); }
 Results greater_or_equal(const Call& call) { return less_equal(call[1], call[0]); }
 Results average(const Call& call) { return fold_inputs<BinaryFunction::add>(call) / call.inputs.size(); }
 Results where(const Call& call) { return select(call[0], call[1], call[2]); }
 Results negation(const Call& call) { return logical_not(call[0]); }
 Results is_nan(const Call& call) { return logical_not(equal(call[0], call[0])); }
-Results cast_like(const Call& call) { return cast(call[0], call[1].element()); }
+
+/// ONNX leaves a number out of range undefined. Other runtimes agree on wrapping it into 8 or 16 bits, but
+/// give an end of int32.
+Value converted_to(Value x, ElementType element) {
+  return is_floating(x.element()) && element == ElementType::int32 ? saturate(x, element) : cast(x, element);
+}
+
+Results cast_like(const Call& call) { return converted_to(call[0], call[1].element()); }
 
 Results cast_to(const Call& call) {
   if (call.integer("to") == 0) refuse("the type to cast to is undefined");
-  return cast(call[0], call.element("to", {}));
+  return converted_to(call[0], call.element("to", {}));
 }
 
 Results bitwise_not(const Call& call) {
@@ -60,9 +74,17 @@ Results mod(const Call& call) {
 
 Results to_the_power(const Call& call) {
   const Value base = call[0];
-  const bool fractional = !is_floating(base.element()) && is_floating(call[1].element());
-  const ElementType element = fractional ? ElementType::float64 : base.element();
-  return cast(power(cast(base, element), cast(call[1], element)), base.element());
+  const Value exponent = call[1];
+  const Value alike = cast(exponent, base.element());
+  if (!is_floating(base.element()) && is_floating(exponent.element())) {
+    const Value real = cast(exponent, ElementType::float64);
+    return exact_or_saturated(power(cast(base, ElementType::float64), real), power(base, alike),
+                              equal(cast(alike, ElementType::float64), real));
+  }
+  const std::optional<double> number = uniform_number(exponent);
+  const bool is_held = exponent.element() == base.element() || (number && number == uniform_number(alike));
+  if (is_held || !is_half(base.element())) return power(base, alike);
+  return cast(power(widen(base), cast(exponent, ElementType::float32)), base.element());
 }
 
 Results is_inf(const Call& call) {
@@ -92,10 +114,9 @@ Value exponential_tail(Value x) { return unary(UnaryFunction::expm1, select(less
 Value hard_sigmoid_of(Value x, double alpha, double beta) { return minimum(maximum(x * alpha + beta, 0), 1); }
 
 Value softplus_of(Value x) {
-  // Beyond this it equals x in every type, and before it exp overflows none that is widened.
+  // Beyond this it equals x in every type, and before it exp does not overflow.
   const Value large = less(40, x);
-  const Value small = widen(select(large, zero_like(x), x));
-  return select(large, x, cast(unary(UnaryFunction::log1p, exp(small)), x.element()));
+  return select(large, x, unary(UnaryFunction::log1p, exp(select(large, zero_like(x), x))));
 }
 
 Value gelu_of(const Call& call) {
@@ -145,9 +166,14 @@ Results thresholded_relu(const Call& call) {
 }
 
 Results shrink(const Call& call) {
-  const Value x = is_floating(call[0].element()) ? call[0] : cast(call[0], ElementType::float64);
-  const Value shrunk = x - unary(UnaryFunction::sign, x) * call.real("bias", 0);
-  return cast(select(less(call.real("lambd", 0.5), abs(x)), shrunk, zero_like(x)), call[0].element());
+  const double bias = call.real("bias", 0);
+  const auto shifted = [&](Value x) { return x - unary(UnaryFunction::sign, x) * bias; };
+  const Value x = call[0];
+  const Value real = is_floating(x.element()) ? x : cast(x, ElementType::float64);
+  const Value is_whole = scalar(call.builder, ElementType::boolean, bias == std::trunc(bias) ? 1 : 0);
+  const Value shrunk =
+      is_floating(x.element()) ? shifted(x) : exact_or_saturated(shifted(real), shifted(x), is_whole);
+  return select(less(call.real("lambd", 0.5), abs(real)), shrunk, zero_like(x));
 }
 
 using Unary = UnaryFunction;
@@ -171,34 +197,34 @@ constexpr Operator arithmetic_table[] = {
     {"Cast", cast_to, "to=element saturate round_mode"},
     {"CastLike", cast_like, "saturate round_mode"},
     {"Ceil", apply<Unary::ceil>},
-    {"Celu", celu, "alpha"},
+    {"Celu", in_float32<celu>, "alpha"},
     {"Clip", clip, "min max", 1},
     {"Cos", apply<Unary::cos>},
     {"Cosh", apply<Unary::cosh>},
     {"Div", combine<Binary::divide>},
-    {"Elu", elu, "alpha"},
+    {"Elu", in_float32<elu>, "alpha"},
     {"Equal", combine<Binary::equal>},
     {"Erf", apply<Unary::erf>},
     {"Exp", apply<Unary::exp>},
     {"Expm1", apply<Unary::expm1>},
     {"Floor", apply<Unary::floor>},
-    {"GeGLU", geglu, "approximate=none|tanh"},
+    {"GeGLU", in_float32<geglu>, "approximate=none|tanh"},
     {"Gelu", gelu, "approximate=none|tanh"},
     {"Greater", greater},
     {"GreaterOrEqual", greater_or_equal},
-    {"HardSigmoid", hard_sigmoid, "alpha beta"},
-    {"HardSwish", hard_swish},
+    {"HardSigmoid", in_float32<hard_sigmoid>, "alpha beta"},
+    {"HardSwish", in_float32<hard_swish>},
     {"IsInf", is_inf, "detect_negative detect_positive"},
     {"IsNaN", is_nan},
-    {"LeakyRelu", leaky_relu, "alpha"},
+    {"LeakyRelu", in_float32<leaky_relu>, "alpha"},
     {"Less", combine<Binary::less>},
     {"LessOrEqual", combine<Binary::less_equal>},
     {"Log", apply<Unary::log>},
     {"Log1p", apply<Unary::log1p>},
     {"Max", fold<Binary::maximum>},
-    {"Mean", average},
+    {"Mean", in_float32<average>},
     {"Min", fold<Binary::minimum>},
-    {"Mish", mish},
+    {"Mish", in_float32<mish>},
     {"Mod", mod, "fmod"},
     {"Mul", combine<Binary::multiply>},
     {"Neg", apply<Unary::negate>},
@@ -209,22 +235,22 @@ constexpr Operator arithmetic_table[] = {
     {"Reciprocal", apply<Unary::reciprocal>},
     {"Relu", apply<Unary::relu>},
     {"Round", apply<Unary::round>},
-    {"Selu", selu, "alpha gamma"},
-    {"Shrink", shrink, "bias lambd"},
+    {"Selu", in_float32<selu>, "alpha gamma"},
+    {"Shrink", in_float32<shrink>, "bias lambd"},
     {"Sigmoid", apply<Unary::logistic>},
     {"Sign", apply<Unary::sign>},
     {"Sin", apply<Unary::sin>},
     {"Sinh", apply<Unary::sinh>},
-    {"Softplus", softplus},
-    {"Softsign", softsign},
+    {"Softplus", in_float32<softplus>},
+    {"Softsign", in_float32<softsign>},
     {"Sqrt", apply<Unary::sqrt>},
     {"Sub", combine<Binary::subtract>},
-    {"Sum", fold<Binary::add>},
-    {"SwiGLU", swiglu, "alpha"},
-    {"Swish", swish, "alpha"},
+    {"Sum", total},
+    {"SwiGLU", in_float32<swiglu>, "alpha"},
+    {"Swish", in_float32<swish>, "alpha"},
     {"Tan", apply<Unary::tan>},
     {"Tanh", apply<Unary::tanh>},
-    {"ThresholdedRelu", thresholded_relu, "alpha"},
+    {"ThresholdedRelu", in_float32<thresholded_relu>, "alpha"},
     {"Where", where},
     {"Xor", combine<Binary::bit_xor>},
 };

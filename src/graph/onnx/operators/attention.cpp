@@ -90,10 +90,12 @@ Results attention(const Call& call) {
   const Value keys = cached(1, 4);
   const Value values = cached(2, 5);
   const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(queries.size(3))));
-  const Value scores = grouped_product(queries * scale, swap_axes(keys, 2, 3));
   const double cap = call.real("softcap", 0);
   const bool wants_double = call.element("softmax_precision", ElementType::float32) == ElementType::float64;
-  if (cap == 0 && call.output_count < 4 && !wants_double)
+  const bool is_fused = cap == 0 && call.output_count < 4 && !wants_double;
+  const auto operand = [&](Value x) { return is_fused ? x : widen(x); };
+  const Value scores = grouped_product(operand(queries) * scale, swap_axes(operand(keys), 2, 3));
+  if (is_fused)
     return {
         with_rank_of(call[0], graph::attention(queries, keys, values, fused_options(call, scores, scale))),
         keys, values};
@@ -101,8 +103,9 @@ Results attention(const Call& call) {
   const std::optional<Value> bias = attention_bias(call, scores);
   const Value weights = attention_weights(call, capped, bias);
   const std::vector stages{scores, capped, bias ? capped + *bias : capped, weights};
-  return {with_rank_of(call[0], grouped_product(weights, values)), keys, values,
-          stages[normalize_axis(call.integer("qk_matmul_output_mode", 0), std::ssize(stages))]};
+  const Value shown = stages[normalize_axis(call.integer("qk_matmul_output_mode", 0), std::ssize(stages))];
+  return {with_rank_of(call[0], cast(grouped_product(weights, widen(values)), queries.element())), keys,
+          values, cast(shown, queries.element())};
 }
 
 Results rotary_embedding(const Call& call) {

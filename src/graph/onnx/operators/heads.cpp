@@ -21,14 +21,14 @@ Value grouped_product(Value left, Value right) {
 }
 
 Value rotate_pairs(Value x, Value cosines, Value sines, std::int64_t half, bool interleaved) {
-  cosines = unsqueeze(cosines, -3);
-  sines = unsqueeze(sines, -3);
-  const Value first = slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Value second = slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
+  cosines = unsqueeze(widen(cosines), -3);
+  sines = unsqueeze(widen(sines), -3);
+  const Value first = widen(slice(x, 3, 0, half, interleaved ? 2 : 1));
+  const Value second = widen(slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1));
   const std::int64_t pair_axis = interleaved ? 4 : 3;
-  const Value pairs = concat({unsqueeze(first * cosines - second * sines, pair_axis),
-                              unsqueeze(first * sines + second * cosines, pair_axis)},
-                             pair_axis);
+  const auto side = [&](Value wide) { return unsqueeze(cast(wide, x.element()), pair_axis); };
+  const Value pairs =
+      concat({side(first * cosines - second * sines), side(first * sines + second * cosines)}, pair_axis);
   const Value rotated = reshape(pairs, joined(sizes(x, 0, 3), {2 * half}));
   return concat({rotated, slice(x, 3, 2 * half, x.size(3) - 2 * half)}, 3);
 }

@@ -1,6 +1,7 @@
 // Operators that move elements by indices.
 
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -57,6 +58,14 @@ Reduction scatter_reduction(const Call& call) {
   if (name == "add") return Reduction::sum;
   if (name == "mul") return Reduction::product;
   return name == "max" ? Reduction::maximum : Reduction::minimum;
+}
+
+/// The kernel rounds after each update that it folds in.
+template <Formula scatter>
+Results accumulating(const Call& call) {
+  const Reduction reduction = scatter_reduction(call);
+  return reduction == Reduction::sum || reduction == Reduction::product ? in_float32<scatter>(call)
+                                                                        : scatter(call);
 }
 
 Results scatter_each(const Call& call) {
@@ -153,8 +162,8 @@ constexpr Operator indexing_table[] = {
     {"OneHot", one_hot, "axis", 1},
     {"ReverseSequence", reverse_sequence, "batch_axis time_axis"},
     {"Scatter", scatter_each, "axis"},
-    {"ScatterElements", scatter_each, "axis reduction=none|add|mul|max|min"},
-    {"ScatterND", scatter_nd, "reduction=none|add|mul|max|min"},
+    {"ScatterElements", accumulating<scatter_each>, "axis reduction=none|add|mul|max|min"},
+    {"ScatterND", accumulating<scatter_nd>, "reduction=none|add|mul|max|min"},
     {"TensorScatter", tensor_scatter, "axis mode=linear|circular"},
     {"TopK", top_k, "axis k largest sorted"},
 };

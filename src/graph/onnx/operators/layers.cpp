@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -30,9 +31,11 @@ Value normalize_trailing(const Call& call, bool centered) {
     const std::optional<Value> bias_row = bias ? std::optional{as_row(*bias)} : std::nullopt;
     return reshape(normalize(kind, rows, as_row(call[1]), bias_row), x.shape());
   }
-  const Value normalized = reshape(normalize(kind, rows, scalar_like(x, 1), std::nullopt), x.shape());
-  const Value scaled = cast(normalized, call[1].element()) * call[1];
-  return bias ? scaled + *bias : scaled;
+  const Value wide = widen(rows);
+  const Value normalized = reshape(normalize(kind, wide, scalar_like(wide, 1), std::nullopt), x.shape());
+  const Value scale = widen(call[1]);
+  const Value scaled = cast(normalized, scale.element()) * scale;
+  return cast(bias ? scaled + widen(*bias) : scaled, call[1].element());
 }
 
 Axes trailing_axes(const Call& call) {
@@ -44,10 +47,11 @@ Axes trailing_axes(const Call& call) {
 Results layer_normalization(const Call& call) {
   const Value y = normalize_trailing(call, true);
   if (call.output_count == 1) return y;
-  const Value x = cast(call[0], call.element("stash_type", ElementType::float32));
+  const ElementType stashed = call.element("stash_type", ElementType::float32);
+  const Value x = cast(call[0], widened(stashed));
   const Axes axes = trailing_axes(call);
   const Value centre = mean(x, axes);
-  return {y, centre, 1 / sqrt(variance(x - centre, axes) + epsilon_of(call))};
+  return {y, cast(centre, stashed), cast(1 / sqrt(variance(x - centre, axes) + epsilon_of(call)), stashed)};
 }
 
 Results rms_normalization(const Call& call) { return normalize_trailing(call, false); }
@@ -95,7 +99,6 @@ Value update_statistic(const Call& call, std::size_t input, Value of_batch) {
 }
 
 Results batch_normalization_in_training(const Call& call, Value x) {
-  x = widen(x);
   Axes axes = all_axes(x);
   std::erase(axes, 1);
   const Value centre = mean(x, axes);
@@ -109,7 +112,7 @@ Results batch_normalization_in_training(const Call& call, Value x) {
 
 Results batch_normalization(const Call& call) {
   if (!call.flag("spatial", true)) refuse("statistics for each position (spatial = 0) are not supported");
-  const Value x = call[0].rank() == 1 ? unsqueeze(call[0], 1) : call[0];
+  const Value x = widen(call[0].rank() == 1 ? unsqueeze(call[0], 1) : call[0]);
   if (!call.evaluating && call.flag("training_mode", call.opset < 14 && call.output_count > 1)) {
     return batch_normalization_in_training(call, x);
   }
@@ -117,7 +120,8 @@ Results batch_normalization(const Call& call) {
   const auto wide = [&](std::size_t input) { return cast(call[input], widen(call[4]).element()); };
   const Value factor = wide(1) / sqrt(wide(4) + epsilon_of(call));
   const Value shift = wide(2) - wide(3) * factor;
-  return {reshape(x * per_channel(factor, x) + per_channel(shift, x), call[0].shape()), call[3], call[4]};
+  const Value y = x * per_channel(factor, x) + per_channel(shift, x);
+  return {reshape(cast(y, call[0].element()), call[0].shape()), call[3], call[4]};
 }
 
 Results mean_variance_normalization(const Call& call) {
@@ -149,7 +153,8 @@ Results dropout(const Call& call) {
   if (ratio == 0)
     return {x, full(call.builder, {call.opset < 10 ? x.element() : ElementType::boolean, x.shape()}, 1)};
   const Value kept = less_equal(ratio, random_uniform(call.builder, x.shape(), call.rows));
-  return {select(kept, x * (ratio == 1 ? 0 : 1 / (1 - ratio)), scalar_like(x, 0)), kept};
+  const Value scaled = cast(widen(x) * (ratio == 1 ? 0 : 1 / (1 - ratio)), x.element());
+  return {select(kept, scaled, scalar_like(x, 0)), kept};
 }
 
 Value negative_log_likelihood_of(const Call& call, Value log_probabilities) {
@@ -181,15 +186,15 @@ Results softmax_cross_entropy(const Call& call) {
 constexpr Operator layer_table[] = {
     {"BatchNormalization", batch_normalization, "epsilon momentum spatial training_mode", 3},
     {"Dropout", dropout, "ratio seed", 1},
-    {"GroupNormalization", group_normalization, "epsilon num_groups stash_type"},
-    {"InstanceNormalization", instance_normalization, "epsilon"},
+    {"GroupNormalization", in_float32<group_normalization>, "epsilon num_groups stash_type"},
+    {"InstanceNormalization", in_float32<instance_normalization>, "epsilon"},
     {"LRN", local_response_normalization, "alpha beta bias size"},
     {"LayerNormalization", layer_normalization, "axis epsilon stash_type=element"},
     {"MeanVarianceNormalization", mean_variance_normalization, "axes epsilon"},
     {"NegativeLogLikelihoodLoss", negative_log_likelihood, "ignore_index reduction=none|sum|mean", 1},
     {"RMSNormalization", rms_normalization, "axis epsilon stash_type"},
     {"SimplifiedLayerNormalization", simplified_layer_normalization, "axis epsilon stash_type"},
-    {"SoftmaxCrossEntropyLoss", softmax_cross_entropy, "ignore_index reduction=none|sum|mean", 1},
+    {"SoftmaxCrossEntropyLoss", in_float32<softmax_cross_entropy>, "ignore_index reduction=none|sum|mean", 1},
 };
 
 }  // namespace

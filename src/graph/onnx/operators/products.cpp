@@ -2,16 +2,20 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
+#include "base/elements.h"
 #include "base/text.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
 
 Results matrix_product(const Call& call) { return matmul(call[0], call[1]); }
 
-Results gemm(const Call& call) {
+Results scaled_product(const Call& call) {
   require_rank(call[1], 2, 2);
   const auto turned = [&](Value x, std::string_view flag) {
     return call.flag(flag) && x.rank() > 1 ? swap_axes(x, -1, -2) : x;
@@ -21,10 +25,22 @@ Results gemm(const Call& call) {
   const double alpha = call.real("alpha", 1);
   const double beta = call.real("beta", 1);
   std::optional<Value> addend = beta == 0 ? std::nullopt : call.optional(2);
+  if (!is_floating(left.element()) && (alpha != std::trunc(alpha) || (addend && beta != std::trunc(beta)))) {
+    const auto real = [](Value x) { return cast(x, ElementType::float64); };
+    const Value product = matmul(real(left), real(right)) * alpha;
+    return saturate(addend ? product + broadcast_to(real(*addend) * beta, product.shape()) : product,
+                    left.element());
+  }
   if (addend && beta != 1) addend = *addend * beta;
   if (alpha == 1) return matmul(left, right, addend);
   const Value product = matmul(left, right) * alpha;
   return addend ? product + broadcast_to(*addend, product.shape()) : product;
+}
+
+Results gemm(const Call& call) {
+  const double beta = call.optional(2) ? call.real("beta", 1) : 0;
+  const bool is_one_kernel = call.real("alpha", 1) == 1 && (beta == 0 || beta == 1);
+  return is_one_kernel ? scaled_product(call) : in_float32<scaled_product>(call);
 }
 
 /// A tensor with a letter for each axis.
@@ -127,6 +143,14 @@ std::string implicit_output(std::string letters) {
   return once;
 }
 
+/// Whether it takes more than one sum or matrix product.
+bool has_partial_results(const std::vector<Term>& terms, const std::string& output) {
+  const auto is_summed_alone = [&](std::size_t side) {
+    return terms[side].labels.find_first_not_of(terms[1 - side].labels + output) != std::string::npos;
+  };
+  return terms.size() > 2 || (terms.size() == 2 && (is_summed_alone(0) || is_summed_alone(1)));
+}
+
 Results einsum(const Call& call) {
   std::string equation = call.text("equation", "");
   std::erase(equation, ' ');
@@ -147,6 +171,9 @@ Results einsum(const Call& call) {
   const std::string output = expand_ellipsis(
       arrow == std::string::npos ? implicit_output(given) : equation.substr(arrow + 2), ellipsis_rank);
 
+  if (has_partial_results(terms, output)) {
+    for (Term& term : terms) term.value = widen(term.value);
+  }
   Term result = terms.front();
   for (std::size_t next = 1; next < terms.size(); ++next) {
     std::string wanted = output;
@@ -156,7 +183,7 @@ Results einsum(const Call& call) {
   if (output.find_first_not_of(result.labels) != std::string::npos) {
     refuse("the output of {} has a letter that no input has", quote(equation));
   }
-  return arrange(result, output);
+  return cast(arrange(result, output), call[0].element());
 }
 
 constexpr Operator product_table[] = {

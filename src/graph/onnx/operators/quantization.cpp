@@ -2,6 +2,7 @@
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
 #include "graph/onnx/operators/windows.h"
 #include "graph/quantized.h"
 
@@ -30,15 +31,12 @@ Value quantize_scaled(Value scaled, Value zero_point) {
   if (byte_width(element) > 2 || !(is_signed_integer(element) || is_unsigned_integer(element))) {
     refuse("it cannot quantize to {}", to_string(element));
   }
-  const int levels = 1 << (8 * byte_width(element));
-  const int lowest = is_signed_integer(element) ? -levels / 2 : 0;
   const Value rounded = unary(UnaryFunction::round, widen(scaled));
-  return cast(minimum(maximum(rounded + cast(zero_point, rounded.element()), lowest), lowest + levels - 1),
-              element);
+  return saturate(rounded + cast(zero_point, rounded.element()), element);
 }
 
 Results quantize_linear(const Call& call) {
-  const ElementType precision = call.element("precision", call[1].element());
+  const ElementType precision = call.element("precision", widened(call[1].element()));
   const Value zero_point =
       call.optional(2).value_or(scalar(call.builder, call.element("output_dtype", ElementType::uint8), 0));
   return quantize_scaled(cast(call[0], precision) / cast(spread_as_written(call, call[1]), precision),
@@ -128,8 +126,8 @@ Results conv_integer(const Call& call) {
 Results qlinear_conv(const Call& call) {
   Value sums = integer_convolution(call, call[0], call[2], call[3], call[5]);
   if (call.optional(8)) sums = sums + along(cast(call[8], sums.element()), 1, sums.rank());
-  return quantize_scaled(cast(sums, ElementType::float32) * spread_over(call[1] * call[4] / call[6], sums, 1),
-                         call[7]);
+  const Value scale = widen(call[1]) * widen(call[4]) / widen(call[6]);
+  return quantize_scaled(cast(sums, ElementType::float32) * spread_over(scale, sums, 1), call[7]);
 }
 
 constexpr Operator quantization_table[] = {

@@ -1,6 +1,7 @@
 // Recurrent layers, unrolled in time.
 
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -164,9 +165,9 @@ Results lstm(const Call& call) { return recur(call, {advance_lstm, {"Sigmoid", "
   "direction=forward|reverse|bidirectional hidden_size layout"
 
 constexpr Operator recurrent_table[] = {
-    {"GRU", gru, TROUPE_RECURRENT_ATTRIBUTES " linear_before_reset"},
-    {"LSTM", lstm, TROUPE_RECURRENT_ATTRIBUTES " input_forget"},
-    {"RNN", rnn, TROUPE_RECURRENT_ATTRIBUTES},
+    {"GRU", in_float32<gru>, TROUPE_RECURRENT_ATTRIBUTES " linear_before_reset"},
+    {"LSTM", in_float32<lstm>, TROUPE_RECURRENT_ATTRIBUTES " input_forget"},
+    {"RNN", in_float32<rnn>, TROUPE_RECURRENT_ATTRIBUTES},
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -16,24 +18,40 @@ Value plain(Value x, const Axes& axes) {
   return reduce(reduction, x, axes);
 }
 
-Value as_floating(Value x) { return is_floating(x.element()) ? widen(x) : cast(x, ElementType::float64); }
+Value as_real(Value x) { return is_floating(x.element()) ? widen(x) : cast(x, ElementType::float64); }
+
+Value any_mean(Value x, const Axes& axes) {
+  return is_floating(x.element()) ? mean(x, axes) : integer_mean(x, axes);
+}
 
 Value l1_norm(Value x, const Axes& axes) { return sum(abs(x), axes); }
-Value sum_of_squares(Value x, const Axes& axes) { return sum(x * x, axes); }
-Value log_sum(Value x, const Axes& axes) { return log(sum(as_floating(x), axes)); }
+Value log_sum(Value x, const Axes& axes) { return log(sum(as_real(x), axes)); }
+
+Value sum_of_squares(Value x, const Axes& axes) {
+  x = widen(x);
+  return sum(x * x, axes);
+}
 
 Value l2_norm(Value x, const Axes& axes) {
   // As in PyTorch, the gradient at 0 is 0.
-  const Value squares = sum_of_squares(as_floating(x), axes);
+  const Value squares = sum_of_squares(as_real(x), axes);
   const Value vanishes = equal(squares, 0);
   return select(vanishes, scalar_like(squares, 0), sqrt(select(vanishes, scalar_like(squares, 1), squares)));
 }
 
 Value log_sum_exp(Value x, const Axes& axes) {
-  x = as_floating(x);
+  x = as_real(x);
   const Value largest = reduce(Reduction::maximum, x, axes);
   const Value shift = select(less(abs(largest), INFINITY), largest, scalar_like(x, 0));
   return log(sum(exp(x - shift), axes)) + shift;
+}
+
+/// Folds integers of up to 32 bits in a type that is exact wherever the result is in range, so that any other
+/// saturates, as in ONNX Runtime.
+template <Fold folding, ElementType roomy>
+Value without_wrapping(Value x, const Axes& axes) {
+  const bool is_integer = is_signed_integer(x.element()) || is_unsigned_integer(x.element());
+  return folding(is_integer && byte_width(x.element()) < 8 ? cast(x, roomy) : x, axes);
 }
 
 Value drop_axes_unless_kept(const Call& call, Value folded, const Axes& axes) {
@@ -48,7 +66,7 @@ template <Fold folding>
 Results reduce_with(const Call& call) {
   Axes axes = call.integers("axes", 1);
   if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = all_axes(call[0]);
-  return drop_axes_unless_kept(call, cast(folding(call[0], axes), call[0].element()), axes);
+  return drop_axes_unless_kept(call, saturate(folding(call[0], axes), call[0].element()), axes);
 }
 
 template <Reduction reduction>
@@ -122,21 +140,24 @@ constexpr Operator reduction_table[] = {
     {"CumProd", cumulative<Reduction::product>, "exclusive reverse"},
     {"CumSum", cumulative<Reduction::sum>, "exclusive reverse"},
     {"GlobalAveragePool", global_pool<mean>},
-    {"GlobalLpPool", global_lp_pool, "p"},
+    {"GlobalLpPool", in_float32<global_lp_pool>, "p"},
     {"GlobalMaxPool", global_pool<plain<Reduction::maximum>>},
     {"Hardmax", along_axis<hardmax>, "axis"},
     {"LogSoftmax", along_axis<log_probabilities>, "axis"},
     {"LpNormalization", lp_normalization, "axis p"},
-    {"ReduceL1", reduce_with<l1_norm>, reduce_attributes},
+    {"ReduceL1", reduce_with<without_wrapping<l1_norm, ElementType::int64>>, reduce_attributes},
     {"ReduceL2", reduce_with<l2_norm>, reduce_attributes},
     {"ReduceLogSum", reduce_with<log_sum>, reduce_attributes},
     {"ReduceLogSumExp", reduce_with<log_sum_exp>, reduce_attributes},
     {"ReduceMax", reduce_with<plain<Reduction::maximum>>, reduce_attributes},
-    {"ReduceMean", reduce_with<mean>, reduce_attributes},
+    {"ReduceMean", reduce_with<any_mean>, reduce_attributes},
     {"ReduceMin", reduce_with<plain<Reduction::minimum>>, reduce_attributes},
-    {"ReduceProd", reduce_with<plain<Reduction::product>>, reduce_attributes},
-    {"ReduceSum", reduce_with<plain<Reduction::sum>>, reduce_attributes},
-    {"ReduceSumSquare", reduce_with<sum_of_squares>, reduce_attributes},
+    {"ReduceProd", reduce_with<without_wrapping<plain<Reduction::product>, ElementType::float64>>,
+     reduce_attributes},
+    {"ReduceSum", reduce_with<without_wrapping<plain<Reduction::sum>, ElementType::int64>>,
+     reduce_attributes},
+    {"ReduceSumSquare", reduce_with<without_wrapping<sum_of_squares, ElementType::float64>>,
+     reduce_attributes},
     {"Softmax", along_axis<probabilities>, "axis"},
 };
 

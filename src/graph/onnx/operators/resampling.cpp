@@ -5,6 +5,8 @@
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -190,19 +192,24 @@ std::optional<Value> inside_crop(const Call& call, const Stretch& stretch,
 
 Results resize(const Call& call) {
   const bool nearest = call.text("mode", "nearest") == "nearest";
-  const bool rounds = !nearest && !is_floating(call[0].element());
-  Value x = rounds ? cast(call[0], ElementType::float32) : call[0];
+  const ElementType element = call[0].element();
+  Value x = call[0];
   std::optional<Value> inside;
   for (const Stretch& stretch : stretches_of(call)) {
     if (stretch.to == 0) x = slice(x, stretch.axis, 0, 0);
     if (stretch.to == 0 || (stretch.scale == 1 && stretch.crop_start == 0 && stretch.crop_end == 1)) continue;
     const std::vector<double> coordinates = source_coordinates(call, stretch);
-    x = (nearest ? resize_nearest : resize_smoothly)(call, x, stretch, coordinates);
+    x = nearest ? resize_nearest(call, x, stretch, coordinates)
+                : resize_smoothly(call, as_floating(x), stretch, coordinates);
     if (const auto within = inside_crop(call, stretch, coordinates))
       inside = inside ? *inside & *within : *within;
   }
-  if (inside) x = select(*inside, x, scalar_like(x, call.real("extrapolation_value", 0)));
-  return rounds ? cast(unary(UnaryFunction::round, x), call[0].element()) : x;
+  if (inside) {
+    const Value outside = scalar(call.builder, ElementType::float64, call.real("extrapolation_value", 0));
+    x = select(*inside, x, saturate(outside, x.element()));
+  }
+  const bool rounds = is_floating(x.element()) && !is_floating(element);
+  return saturate(rounds ? unary(UnaryFunction::round, x) : x, element);
 }
 
 // GridSample's positions are a tensor, so its weights are formulas, and carry a gradient to the grid.
@@ -268,10 +275,13 @@ Results grid_sample(const Call& call) {
       reshape(image, {image.size(0), image.size(1), element_count(sizes(image, 2, image.rank()))});
   std::optional<Value> total;
   for (const Tap& corner : corners) {
-    const Value term = cast(gather_elements(planes, corner.pixel, 2), grid.element()) * corner.weight;
+    // The one nearest pixel has the weight 0 or 1, which any type holds.
+    Value pixels = gather_elements(planes, corner.pixel, 2);
+    if (corners.size() > 1 || image.element() == ElementType::boolean) pixels = as_floating(pixels);
+    const Value term = pixels * cast(corner.weight, pixels.element());
     total = total ? *total + term : term;
   }
-  return reshape(cast(*total, image.element()), joined(sizes(image, 0, 2), points));
+  return reshape(saturate(*total, image.element()), joined(sizes(image, 0, 2), points));
 }
 
 Results affine_grid(const Call& call) {
@@ -282,10 +292,10 @@ Results affine_grid(const Call& call) {
   const Shape column = joined(points, {1});
   std::vector<Value> coordinates;
   for (std::int64_t axis = std::ssize(points); axis-- > 0;) {
-    const Value steps = iota(call.builder, points[axis], widen(theta).element());
+    const Value steps = iota(call.builder, points[axis], theta.element());
     const std::int64_t span =
         call.flag("align_corners") ? std::max<std::int64_t>(points[axis] - 1, 1) : points[axis];
-    const Value centred = cast((steps * 2 - (points[axis] - 1)) / span, theta.element());
+    const Value centred = (steps * 2 - (points[axis] - 1)) / span;
     coordinates.push_back(broadcast_to(along(centred, axis, std::ssize(column)), column));
   }
   coordinates.push_back(full(call.builder, {theta.element(), column}, 1));
@@ -294,7 +304,7 @@ Results affine_grid(const Call& call) {
 }
 
 constexpr Operator resampling_table[] = {
-    {"AffineGrid", affine_grid, "align_corners"},
+    {"AffineGrid", in_float32<affine_grid>, "align_corners"},
     {"GridSample", grid_sample,
      "align_corners mode=nearest|linear|bilinear|cubic|bicubic padding_mode=zeros|border|reflection"},
     {"Resize", resize,

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/elements.h"
 #include "graph/onnx/limits.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -37,6 +39,7 @@ Results constant_of_shape(const Call& call) {
 }
 
 Results range(const Call& call) {
+  if (!is_floating(call[0].element())) return integer_range(call[0], call[1], call[2]);
   const double start = real_of(call[0]);
   const double delta = real_of(call[2]);
   const double count = std::ceil((real_of(call[1]) - start) / delta);

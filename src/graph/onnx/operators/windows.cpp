@@ -7,6 +7,8 @@
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -78,7 +80,7 @@ Sliding slide(const Call& call, const Shape& image, const Shape& size) {
 
 Results conv(const Call& call) { return convolution_of(call, call[0], call[1], call.optional(2)); }
 
-Results conv_transpose(const Call& call) {
+Results transposed_convolution(const Call& call) {
   const Value x = call[0];
   const Shape given = spatial_shape(x);
   Sliding sliding = sliding_as_written(call, spatial_shape(call[1]), given.size());
@@ -110,6 +112,11 @@ Results conv_transpose(const Call& call) {
   return call.optional(2) ? y + along(call[2], 1, y.rank()) : y;
 }
 
+/// The kernel takes no bias in this direction.
+Results conv_transpose(const Call& call) {
+  return call.optional(2) ? in_float32<transposed_convolution>(call) : transposed_convolution(call);
+}
+
 Sliding slide_pool(const Call& call) {
   return slide(call, spatial_shape(call[0]), call.integers("kernel_shape"));
 }
@@ -132,7 +139,7 @@ Value whole_positions(const Call& call, Value within_plane) {
 
 Results max_pool(const Call& call) {
   const Sliding sliding = slide_pool(call);
-  const Value image = is_floating(call[0].element()) ? call[0] : cast(call[0], ElementType::float32);
+  const Value image = is_floating(call[0].element()) ? call[0] : as_floating(call[0]);
   const Value y = cast(pool({PoolKind::maximum, sliding.window}, image, sliding.output), call[0].element());
   if (call.output_count == 1) return y;
   return {
@@ -186,10 +193,10 @@ Results max_unpool(const Call& call) {
 }
 
 constexpr Operator window_table[] = {
-    {"AveragePool", average_pool, TROUPE_WINDOW_ATTRIBUTES " ceil_mode count_include_pad"},
+    {"AveragePool", in_float32<average_pool>, TROUPE_WINDOW_ATTRIBUTES " ceil_mode count_include_pad"},
     {"Conv", conv, TROUPE_WINDOW_ATTRIBUTES " group"},
     {"ConvTranspose", conv_transpose, TROUPE_WINDOW_ATTRIBUTES " group output_padding output_shape"},
-    {"LpPool", lp_pool, TROUPE_WINDOW_ATTRIBUTES " ceil_mode p"},
+    {"LpPool", in_float32<lp_pool>, TROUPE_WINDOW_ATTRIBUTES " ceil_mode p"},
     {"MaxPool", max_pool, TROUPE_WINDOW_ATTRIBUTES " ceil_mode storage_order"},
     {"MaxUnpool", max_unpool, "kernel_shape pads strides"},
 };

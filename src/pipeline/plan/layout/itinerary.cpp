@@ -92,8 +92,8 @@ class Lifetimes {
   }
 
   /// Fills in the parts' offsets, and gives the arena's size, by what it holds when it is fullest.
-  memory::Footprint place() const {
-    const memory::Placement placement = memory::place(lifetimes_);
+  memory::Footprint place(memory::Search search) const {
+    const memory::Placement placement = memory::place(lifetimes_, 0, search);
     std::vector<std::int64_t> live(now_ + 1);
     for (const auto& [size, first, last] : lifetimes_) {
       live[first] += static_cast<std::int64_t>(size.count());
@@ -149,7 +149,7 @@ Costs ordering_costs(const Program& program, const Plan& plan) {
   return costs;
 }
 
-void place_blocks(Itinerary& itinerary, const Plan& plan) {
+void place_blocks(Itinerary& itinerary, const Plan& plan, memory::Search search) {
   for (Part& part : itinerary.parts) part.offsets.resize(part.program->blocks.size());
   std::vector devices(plan.devices.size(), Lifetimes{itinerary.parts});
   for (const auto& [part, item] : itinerary.stops) {
@@ -164,7 +164,7 @@ void place_blocks(Itinerary& itinerary, const Plan& plan) {
       if (transfer.to != caller) devices[plan.rank_of(transfer.to)].receive(part, piece.destination);
     }
   }
-  for (const Lifetimes& device : devices) itinerary.arenas.push_back(device.place());
+  for (const Lifetimes& device : devices) itinerary.arenas.push_back(device.place(search));
 }
 
 }  // namespace
@@ -201,7 +201,8 @@ Costs costs_of(const Program& program, const Plan& plan) {
 }
 
 Itinerary make_itinerary(const Plan& plan, const Schedule& schedule,
-                         const std::vector<SharedProgram>& programs, const SharedProgram& update) {
+                         const std::vector<SharedProgram>& programs, const SharedProgram& update,
+                         memory::Search search) {
   Itinerary itinerary;
   for (const SharedProgram& program : programs)
     itinerary.parts.push_back({program, std::ssize(itinerary.parts)});
@@ -223,7 +224,7 @@ Itinerary make_itinerary(const Plan& plan, const Schedule& schedule,
     sequencer.add_task(static_cast<int>(programs.size()), index, at_the_end, at_the_end);
   }
   itinerary.stops = sequencer.finish();
-  place_blocks(itinerary, plan);
+  place_blocks(itinerary, plan, search);
   return itinerary;
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "memory/placement.h"
 #include "pipeline/plan/layout/program.h"
 #include "pipeline/schedule/costs.h"
 
@@ -49,6 +50,7 @@ Costs costs_of(const Program& program, const Plan& plan);
 
 /// `schedule` has the plan's stages, and one of `programs` for each micro-batch. `update` may be null.
 Itinerary make_itinerary(const Plan& plan, const Schedule& schedule,
-                         const std::vector<SharedProgram>& programs, const SharedProgram& update);
+                         const std::vector<SharedProgram>& programs, const SharedProgram& update,
+                         memory::Search search = memory::Search::quick);
 
 }  // namespace troupe::pipeline
