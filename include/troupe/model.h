@@ -29,8 +29,13 @@ struct Wiring {
 };
 
 struct OnnxOptions {
-  /// Makes one weight of a matrix that the exporter stored twice, so that training keeps the copies equal.
+  /// Makes one weight of a parameter that the exporter stored twice, so that training keeps the copies equal.
   bool tie_copies = true;
+
+  /// Globs over weights' names and module paths. They settle whether equal weights are one, where the file
+  /// does not say. A Trainer refuses what stays open; a Pipeline does not care.
+  std::vector<std::string> tie;
+  std::vector<std::string> untie;
 };
 
 /// Stages, in any order, joined by the names of their tensors. Its outputs are those that no stage reads.
@@ -47,7 +52,9 @@ class Model {
   Model& input(std::string name, ElementType element, const Shape& shape);
 
   /// An ONNX model, which is cut among the devices unless it is pinned. The wiring renames its inputs and
-  /// outputs in the file's order, and a list that is left empty keeps the file's names.
+  /// outputs in the file's order, and a list that is left empty keeps the file's names. Inputs that have
+  /// a default count last. Those that the list leaves out are used if a request brings them, by their own
+  /// names.
   Model& add(const Wiring& wiring, const std::filesystem::path& onnx_file, const OnnxOptions& options = {});
 
   /// The user's own code.

@@ -14,8 +14,8 @@ Data::Data(const graph::Model& model, const std::vector<std::string>& files, con
   names.reserve(model.inputs.size());
   for (const graph::ModelInput& input : model.inputs) names.push_back(input.name);
   const auto input_named = [&](const std::string& flag, const std::string& name) -> const graph::ModelInput& {
-    const auto found = std::ranges::find(model.inputs, name, &graph::ModelInput::name);
-    if (found == model.inputs.end())
+    const graph::ModelInput* found = model.find_input(name);
+    if (found == nullptr)
       refuse("{} names {}, but the model's inputs are {}", flag, quote(name), quote_all(names));
     return *found;
   };
@@ -33,9 +33,17 @@ Data::Data(const graph::Model& model, const std::vector<std::string>& files, con
       tensors_[name] = pipeline::shape_only(name, {input_named("--shape", name).element, shape});
   }
 
-  std::erase_if(names, [&](const std::string& name) { return tensors_.contains(name); });
-  const io::Catalog catalog = io::open_data(files, names);
+  std::vector<std::string> others;
+  if (!labels.empty() && model.find_input(labels) == nullptr) others.push_back(labels);
+  for (const graph::ModelInput& input : model.optional_inputs) others.push_back(input.name);
+  const auto is_set = [&](const std::string& name) { return tensors_.contains(name); };
+  std::ranges::copy_if(names, std::back_inserter(others), is_set);
+  std::erase_if(names, is_set);
+  const io::Catalog catalog = io::open_data(files, names, others);
   present_ = catalog.names();
+  for (const graph::ModelInput& input : model.optional_inputs) {
+    if (catalog.contains(input.name) && !is_set(input.name)) names.push_back(input.name);
+  }
   if (!labels.empty() && std::ranges::count(names, labels) == 0) names.push_back(labels);
   for (const std::string& name : names) {
     if (catalog.contains(name)) {

@@ -46,6 +46,8 @@ void run_inspection(const std::string& model) {
   fmt::print("{}: opset {}, made by {}\n\n", printable(model), summary.opset,
              summary.producer.empty() ? "an unnamed tool" : printable(summary.producer));
   print_values("input", summary.inputs);
+  if (!summary.optional_inputs.empty())
+    fmt::print("These inputs have defaults, and may be given: {}\n\n", quote_all(summary.optional_inputs));
   print_values("output", summary.outputs);
   print_parameters(summary.parameters);
 

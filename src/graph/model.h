@@ -37,6 +37,25 @@ struct ModelNode {
   std::string stage_name;          ///< The user's, if the model was put together in C++.
 };
 
+/// What a file says of a tensor of the module that it was exported from.
+struct Provenance {
+  enum class Kind : std::uint8_t {
+    unknown,
+    buffer,        ///< Or a constant.
+    named_number,  ///< A parameter or a buffer of one element, and so no mere number in a formula.
+    parameter,
+  };
+  static constexpr std::int64_t no_padding = -1;
+
+  Kind kind = Kind::unknown;
+  std::string name;                         ///< The module's for it, or empty.
+  std::optional<std::int64_t> padding_row;  ///< An embedding's `padding_idx`, or no_padding.
+  std::string obstacle;                     ///< Why it cannot be trained as the module would, or empty.
+
+  /// Adds what is said of another copy of the tensor.
+  void absorb(const Provenance& other);
+};
+
 struct ModelParameter {
   std::string name;
   TensorType type;
@@ -55,6 +74,8 @@ struct ModelParameter {
 
   /// The user made it a parameter in code, so it is trained whatever its role looks like.
   bool declared = false;
+
+  Provenance provenance;
 };
 
 /// A model node's tensors under one binding. Optional ones that are absent are left out.
@@ -100,7 +121,15 @@ class Model {
   /// Throws Refusal unless every parameter's file is there and large enough. Planning does without them.
   virtual void check_weights() const = 0;
 
+  /// Null unless it is one of `inputs` or `optional_inputs`.
+  const ModelInput* find_input(std::string_view name) const;
+
   std::vector<ModelInput> inputs;
+
+  /// Those that have a default, which stands in unless a binding has their shape. Old files list every
+  /// weight.
+  std::vector<ModelInput> optional_inputs;
+
   std::vector<std::string> outputs;
   std::vector<ModelNode> nodes;
   std::vector<Origin> cuts;  ///< Where the file's own annotations start a stage, in order.

@@ -35,7 +35,12 @@ bool apply_choice(const Model& model, const PaddingChoice& choice, PaddingRows& 
   for (ParameterIndex index = 0; index < std::ssize(model.parameters); ++index) {
     const ModelParameter& parameter = model.parameters[index];
     if (parameter.type.shape.size() != 2) continue;
-    if (!matches(parameter.name) && std::ranges::none_of(parameter.tied_copies, matches)) continue;
+    // A tied table may bear the name of the output projection.
+    const auto holds = [&](const std::string& path) { return matches(path + ".weight"); };
+    if (!matches(parameter.name) && std::ranges::none_of(parameter.tied_copies, matches) &&
+        std::ranges::none_of(parameter.module_paths, holds)) {
+      continue;
+    }
     matched = true;
     rows.erase(index);
     if (choice.row) rows[index] = *choice.row;
@@ -60,6 +65,11 @@ Value without_lookups_of(std::int64_t row, Value gradient) {
 PaddingRows find_padding_rows(const Model& model, const std::vector<PaddingChoice>& choices) {
   PaddingRows rows;
   for (const PaddingChoice& convention : family_conventions()) apply_choice(model, convention, rows);
+  for (ParameterIndex index = 0; index < std::ssize(model.parameters); ++index) {
+    const std::optional<std::int64_t> stated = model.parameters[index].provenance.padding_row;
+    if (stated) rows.erase(index);
+    if (stated >= 0) rows[index] = *stated;
+  }
   for (const PaddingChoice& choice : choices) {
     if (!apply_choice(model, choice, rows)) refuse("no embedding table matches {}", quote(choice.pattern));
   }

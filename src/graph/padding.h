@@ -7,7 +7,7 @@
 
 #include "graph/model.h"
 
-// PyTorch gives an embedding's `padding_idx` row no gradient from its lookups. An export does not record it.
+// PyTorch gives an embedding's `padding_idx` row no gradient from its lookups. Not every export records it.
 namespace troupe::graph {
 
 using PaddingRows = std::map<ParameterIndex, std::int64_t>;
@@ -18,8 +18,8 @@ struct PaddingChoice {
   std::optional<std::int64_t> row;
 };
 
-/// The rows that Hugging Face's BERT and RoBERTa families pad with, known by their weights' names, as amended
-/// by `choices`. Throws Refusal for a choice that matches no matrix.
+/// The rows that the file states, or else those that Hugging Face's BERT and RoBERTa families pad with, known
+/// by their weights' names, as amended by `choices`. Throws Refusal for a choice that matches no matrix.
 PaddingRows find_padding_rows(const Model& model, const std::vector<PaddingChoice>& choices);
 
 /// Drops what lookups of those rows add to a differentiated graph's gradients. A tied head still trains them.

@@ -9,6 +9,7 @@
 #include "graph/fuse.h"
 #include "graph/inspect.h"
 #include "graph/pattern.h"
+#include "graph/samples.h"
 
 namespace troupe::graph {
 namespace {
@@ -17,11 +18,22 @@ bool can_learn(const ModelParameter& parameter) {
   return parameter.learnable && is_floating(parameter.type.element);
 }
 
+bool is_stated(const ModelParameter& parameter) {
+  return parameter.declared || parameter.provenance.kind == Provenance::Kind::parameter;
+}
+
+/// What has been done to an input, while it is only shifted and scaled element by element.
+struct RawInput {
+  bool shifted = false;
+  bool scaled = false;
+};
+
 /// Which parameters a value is computed from.
 struct Descent {
   std::optional<ParameterIndex> some;
   bool several = false;
   bool projected = false;  ///< Through a matrix product or a convolution.
+  bool from_input = false;
 };
 
 /// How a value leads to an output.
@@ -29,14 +41,18 @@ struct Uses {
   bool at_all = false;
   bool beyond_scores = false;  ///< Other than by shifting or scaling the input of a softmax.
   bool as_weight = false;      ///< It is a layer's weight or bias.
+  bool before_layer = false;   ///< It leads to a matrix product or a convolution.
 };
 
-/// An export does not say which tensors were parameters and which were buffers, but buffers have few roles.
+/// Not every export says which tensors were parameters and which were buffers, but buffers have few roles.
 class RoleFinder {
  public:
   RoleFinder(const Model& model, const Graph& graph)
       : model_(model), builder_(fuse(graph)), uses_(builder_.node_count()), fixed_side_(uses_.size()) {
-    for (NodeIndex index = 0; index < builder_.node_count(); ++index) descents_.push_back(descent_of(index));
+    for (NodeIndex index = 0; index < builder_.node_count(); ++index) {
+      descents_.push_back(descent_of(index));
+      follow_input({builder_, index});
+    }
   }
 
   std::vector<bool> trainable() {
@@ -47,7 +63,7 @@ class RoleFinder {
       if (!uses_[index].at_all || (!is_floating(y.element()) && !y.node().as<Opaque>())) continue;
       if (const auto* parameter = y.node().as<Parameter>()) {
         const ModelParameter& known = model_.parameters[parameter->index];
-        trained[parameter->index] = can_learn(known) && (known.declared || is_learned(y));
+        trained[parameter->index] = can_learn(known) && (known.declared || is_learned(y, known));
       }
       note_fixed_operands(y);
       for (std::size_t position = 0; position < y.node().inputs.size(); ++position) {
@@ -63,16 +79,17 @@ class RoleFinder {
  private:
   bool is_declared(Value x) const {
     const std::optional<ParameterIndex> source = descents_[x.index()].some;
-    return source && model_.parameters[*source].declared;
+    return source && is_stated(model_.parameters[*source]);
   }
 
   Descent descent_of(NodeIndex index) const {
     const Node& node = builder_.node(index);
-    Descent descent;
+    Descent descent{.from_input = node.as<Input>() != nullptr};
     const auto* parameter = node.as<Parameter>();
     if (parameter && can_learn(model_.parameters[parameter->index])) descent.some = parameter->index;
     for (const NodeIndex input : node.inputs) {
       const Descent& other = descents_[input];
+      descent.from_input |= other.from_input;
       if (!other.some) continue;
       descent.several |= other.several || (descent.some && descent.some != other.some);
       descent.projected |= other.projected || node.as<kernels::MatMul>() || node.as<kernels::Convolution>() ||
@@ -100,7 +117,49 @@ class RoleFinder {
     return std::nullopt;
   }
 
+  /// The parameter that `x` is a view or a cast of, or null.
+  const ModelParameter* viewed_parameter(Value x) const {
+    while (x.node().is_view() || x.node().as<kernels::Cast>()) x = x.input(0);
+    const auto* parameter = x.node().as<Parameter>();
+    return parameter != nullptr ? &model_.parameters[parameter->index] : nullptr;
+  }
+
+  /// Finds (x - mean) / deviation on an input, and its forms with one half, or with * and + for / and -.
+  void follow_input(Value y) {
+    const Node& node = y.node();
+    if (node.as<Input>()) raw_inputs_[y.index()];
+    const bool is_arithmetic = node.as<kernels::Binary>() != nullptr;
+    if (!is_arithmetic && !node.is_view() && !node.as<kernels::Cast>()) return;
+    const std::size_t side = is_arithmetic && !raw_inputs_.contains(node.inputs[0]) ? 1 : 0;
+    if (!raw_inputs_.contains(node.inputs[side])) return;
+    // An input that is stretched meets several vectors, which are prototypes and no statistics.
+    if (y.count() > y.input(side).count()) return;
+    RawInput raw = raw_inputs_.at(node.inputs[side]);
+    if (is_arithmetic && !builder_.is_constant(y.input(1 - side))) {
+      if (!standardises(y, 1 - side, raw)) return;
+      statistic_sides_[y.index()] = 1 - side;
+    }
+    raw_inputs_[y.index()] = raw;
+  }
+
+  /// Modules learn by * and +, so those count only beside the other half, or with values like a statistic's.
+  bool standardises(Value y, std::size_t side, RawInput& raw) const {
+    const ModelParameter* operand = viewed_parameter(y.input(side));
+    const bool is_vector = source_rank(y.input(side)) <= 1;
+    if (descents_[y.input(side).index()].projected || depends_on_input(y.input(side))) return false;
+    if (is(y, BinaryFunction::subtract)) return side == 1 && !std::exchange(raw.shifted, true);
+    if (is(y, BinaryFunction::divide)) return side == 1 && !std::exchange(raw.scaled, true);
+    if (operand == nullptr || !is_vector) return false;
+    if (is(y, BinaryFunction::multiply))
+      return (raw.shifted || looks_like_scales(*operand)) && !std::exchange(raw.scaled, true);
+    return is(y, BinaryFunction::add) && raw.scaled && !std::exchange(raw.shifted, true);
+  }
+
+  bool depends_on_input(Value x) const { return descents_[x.index()].from_input; }
+
   void note_fixed_operands(Value y) {
+    if (statistic_sides_.contains(y.index()) && uses_[y.index()].before_layer)
+      fixed_side_[y.index()] = statistic_sides_.at(y.index());
     // Angles that follow from one vector: the frequencies of a rotary or sinusoidal encoding.
     if ((is(y, UnaryFunction::sin) || is(y, UnaryFunction::cos)) && source_rank(y.input(0)) == 1) {
       fixed_side_[y.index()] = 0;
@@ -135,6 +194,7 @@ class RoleFinder {
     const bool is_score = node.as<kernels::Softmax>() || node.as<kernels::LogLikelihood>() ||
                           (node.as<kernels::Attention>() && position == 3);
     uses.at_all = true;
+    uses.before_layer |= above.before_layer || node.as<kernels::MatMul>() || node.as<kernels::Convolution>();
     uses.beyond_scores |= by_element ? above.beyond_scores : !is_score;
     uses.as_weight |= restates ? above.as_weight : is_addend ? y.size(-1) == 1 : is_layer(node);
   }
@@ -145,7 +205,10 @@ class RoleFinder {
            type.ends_with("Normalization");
   }
 
-  bool is_learned(Value parameter) const {
+  bool is_learned(Value parameter, const ModelParameter& known) const {
+    // No export records `requires_grad`, and modules often hold such a table as a frozen parameter.
+    if (known.provenance.kind == Provenance::Kind::buffer || is_table_of_sines(known)) return false;
+    if (known.provenance.kind != Provenance::Kind::unknown) return true;
     const Uses& uses = uses_[parameter.index()];
     // A lone number is a constant, unless it is the bias of a single feature or the like.
     if (parameter.count() == 1) return parameter.rank() > 0 && uses.as_weight;
@@ -158,6 +221,8 @@ class RoleFinder {
   std::vector<Descent> descents_;
   std::vector<Uses> uses_;
   std::vector<std::optional<std::size_t>> fixed_side_;  ///< By node, an input whose role is a buffer's.
+  std::map<NodeIndex, RawInput> raw_inputs_;
+  std::map<NodeIndex, std::size_t> statistic_sides_;
   std::set<Origin> weightless_;  ///< Model nodes whose parameters only fill required inputs.
 };
 
@@ -167,6 +232,7 @@ std::vector<std::vector<std::string>> parameter_labels(const Model& model, const
   for (const ModelParameter& parameter : model.parameters) {
     std::vector<std::string>& own = labels.emplace_back(parameter.tied_copies);
     own.push_back(parameter.name);
+    if (!parameter.provenance.name.empty()) own.push_back(parameter.provenance.name);
     own.insert(own.end(), parameter.module_paths.begin(), parameter.module_paths.end());
   }
   std::vector<const Parameter*> viewed;
@@ -228,6 +294,10 @@ std::vector<bool> choose_trainable(const Model& model, const Graph& graph,
   if (std::ranges::count(chosen, true) == 0) {
     refuse("{}", patterns.freeze.empty() ? "the model has no weights to train"
                                          : "every weight is frozen, so nothing is left to train");
+  }
+  for (std::size_t index = 0; index < chosen.size(); ++index) {
+    const std::string& obstacle = model.parameters[index].provenance.obstacle;
+    if (chosen[index] && !obstacle.empty()) refuse("{}", obstacle);
   }
   return chosen;
 }

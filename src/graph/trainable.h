@@ -8,7 +8,7 @@
 namespace troupe::graph {
 
 /// What PyTorch would train, by ParameterIndex: the parameters that reach an output of `graph`, other than
-/// scalars, masks, rotary tables and batch statistics. `graph` is the model's, fused or not.
+/// what the file calls buffers, and what has a buffer's role. `graph` is the model's, fused or not.
 std::vector<bool> default_trainable(const Model& model, const Graph& graph);
 
 /// Globs over parameters' names, their tied copies' names, and their readers' module paths and operator
@@ -22,7 +22,8 @@ struct TrainablePatterns {
   std::vector<std::string> freeze;
 };
 
-/// Throws Refusal for a pattern that matches nothing, and if nothing is left to train.
+/// Throws Refusal for a pattern that matches nothing, if nothing is left to train, and for a chosen parameter
+/// that has a Provenance::obstacle.
 std::vector<bool> choose_trainable(const Model& model, const Graph& graph, const TrainablePatterns& patterns);
 
 }  // namespace troupe::graph

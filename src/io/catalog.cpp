@@ -92,7 +92,10 @@ StoredTensor open_tensor(const std::filesystem::path& path) {
   refuse_format(path, "an .npy or .pb");
 }
 
-Catalog open_data(std::span<const std::string> arguments, std::span<const std::string> input_names) {
+Catalog open_data(std::span<const std::string> arguments, std::span<const std::string> input_names,
+                  std::span<const std::string> other_names) {
+  std::vector<std::string> known{input_names.begin(), input_names.end()};
+  known.insert(known.end(), other_names.begin(), other_names.end());
   Catalog catalog;
   for (const std::string& argument : arguments) {
     const auto [name, path] = split_data_argument(argument);
@@ -111,6 +114,8 @@ Catalog open_data(std::span<const std::string> arguments, std::span<const std::s
     }
     catalog.add(
         name.empty() ? input_names.front() : name, [tensor = open_tensor(path)] { return tensor; }, source);
+    if (!name.empty() && std::ranges::count(known, name) == 0)
+      refuse("{} is given as {}, but this job takes only {}", source, quote(name), quote_all(known));
   }
   return catalog;
 }

@@ -46,7 +46,9 @@ Catalog open_tensors(const std::filesystem::path& path);
 StoredTensor open_tensor(const std::filesystem::path& path);
 
 /// Opens what a command line gives as data. Each argument is an .npz or .safetensors file, or NAME=FILE with
-/// an .npy or .pb file. NAME= may be left out if there is just one of `input_names`.
-Catalog open_data(std::span<const std::string> arguments, std::span<const std::string> input_names);
+/// an .npy or .pb file. NAME= may be left out if there is just one of `input_names`. A NAME that is
+/// neither among those nor among `other_names` is refused.
+Catalog open_data(std::span<const std::string> arguments, std::span<const std::string> input_names,
+                  std::span<const std::string> other_names = {});
 
 }  // namespace troupe::io

@@ -80,6 +80,7 @@ TEST_F(OnnxFiles, AcceptsLooseInterfaces) {
   file.outputs = {file.input("x", float32, {"n"}), "w", "w"};
   const auto model = load(file);
   EXPECT_EQ(names_of(model->inputs), (Names{"unused", "x"}));
+  EXPECT_EQ(names_of(model->optional_inputs), Names{"w"});
   EXPECT_EQ(model->outputs, (Names{"x", "w"}));
   const Tensors outputs = interpret(*model, {{"x", floats({7})}});
   EXPECT_EQ(numbers_in(outputs.at("x")), Numbers{7});
@@ -268,6 +269,12 @@ TEST_F(OnnxFiles, PlansWithoutWeightsButSaysWhatIsWrongWithThem) {
   EXPECT_REFUSAL("Git LFS", load_onnx(folder / "w.bin"));
 }
 
+TEST_F(OnnxFiles, TakesAnExternalLengthOfZeroFromTheShape) {
+  write_weights("w.bin", 4);
+  EXPECT_EQ(y_of(*load(external_sum({{"location", "w.bin"}, {"offset", "4"}, {"length", "0"}})), {0, 0}),
+            (Numbers{1, 2}));
+}
+
 TEST_F(OnnxFiles, RefusesImpossibleSizes) {
   EXPECT_REFUSAL("has 4 bytes, but float32[2] takes 8",
                  load(external_sum({{"location", "w"}, {"length", "4"}})));
@@ -321,17 +328,31 @@ TEST_F(OnnxFiles, TiesATransposedCopyWithoutChangingTheAnswer) {
       is_close(interpret(*tied, inputs).at("logits"), interpret(*apart, inputs).at("logits"), 1e-5, 1e-5));
 }
 
-TEST_F(OnnxFiles, TiesOnlyMatricesThatAreWhollyEqualAndNotUniform) {
-  OnnxFile file;
+TEST_F(OnnxFiles, TiesAHeadOnlyToATableThatIsWhollyEqualAndNotUniform) {
+  const auto parameters_for = [&](const Tensor& table, const Tensor& head) {
+    OnnxFile file;
+    const auto rows =
+        file.node("Gather", {file.initializer("table", table), file.input("x", ElementType::int64, {1})});
+    file.output("y", file.node("Gemm", {rows, file.initializer("head", head)}, {{"transB", 1}}));
+    return names_of(load(file, {.tie_copies = true})->parameters);
+  };
+  const Tensor table = random_floats({1100, 2}, 1);
   const Tensor almost = random_floats({1100, 2}, 1);
-  almost.values<float>().back() += 1;
-  const Tensor zeros = random_floats({2, 2}, 1, 0);
-  std::ranges::fill(zeros.values<float>(), 0.0F);
-  file.outputs = {file.initializer("a", random_floats({1100, 2}, 1)), file.initializer("almost", almost),
-                  file.initializer("copy", random_floats({1100, 2}, 1)), file.initializer("zeros", zeros),
-                  file.initializer("more zeros", zeros)};
-  EXPECT_EQ(names_of(load(file, {.tie_copies = true})->parameters),
-            (Names{"a", "almost", "zeros", "more zeros"}));
+  almost.values<float>()[2150] += 1;
+  const Tensor zeros = Tensor::of<float>({2, 2}, {0, 0, 0, 0});
+  EXPECT_EQ(parameters_for(table, table), Names{"table"});
+  EXPECT_EQ(parameters_for(table, almost), (Names{"table", "head"}));
+  EXPECT_EQ(parameters_for(zeros, zeros), (Names{"table", "head"}));
+}
+
+TEST_F(OnnxFiles, TiesMatricesThatAreMerelyEqualOnlyIfAsked) {
+  OnnxFile file;
+  for (const char* name : {"a", "b", "c"})
+    file.outputs.push_back(file.initializer(name, random_floats({3, 2}, 1)));
+  EXPECT_EQ(names_of(load(file, {.tie_copies = true})->parameters), (Names{"a", "b", "c"}));
+  EXPECT_EQ(names_of(load(file, {.tie_copies = true, .tie = {"[ac]"}})->parameters), (Names{"a", "b"}));
+  file.initializers.back().tensor = random_floats({3, 2}, 2);
+  EXPECT_REFUSAL("nothing to tie", load(file, {.tie_copies = true, .tie = {"c"}}));
 }
 
 // Refusals.

@@ -65,6 +65,8 @@ class Flattener {
       scope.slots[source_.inputs[input].name] = add_slot(source_.inputs[input].name, input);
     }
     const std::vector<Slot> outputs = add_graph(source_.graph, scope);
+    for (std::size_t input = 0; input < source_.optional_inputs.size(); ++input)
+      model_.default_slots[scope.slots.at(source_.optional_inputs[input].name)] = input;
     UniqueNames output_names;
     for (std::size_t output = 0; output < outputs.size(); ++output) {
       const std::string& name = source_.graph.outputs[output];

@@ -22,17 +22,18 @@ namespace {
 std::shared_ptr<const Model> load_file(std::shared_ptr<const io::InputFile> file,
                                        const LoadOptions& options) {
   Unsupported unsupported;
-  Source source = read_source(std::move(file), unsupported);
+  Source source = read_source(std::move(file), unsupported, options);
   auto model = std::make_shared<OnnxModel>();
   flatten_source(source, *model, unsupported);
   unsupported.refuse_if_any();
 
   model->inputs = std::move(source.inputs);
+  model->optional_inputs = std::move(source.optional_inputs);
+  model->ties_are_settled = source.ties_are_settled;
   model->message = std::move(source.message);
   model->tensors = std::move(source.tensors);
   model->cuts = annotated_cuts(*model);
   assign_parameters(*model);
-  if (options.tie_copies) tie_copies(*model);
   for (ModelParameter& parameter : model->parameters) {
     std::vector<std::string>& paths = parameter.module_paths;
     std::ranges::sort(paths);

@@ -141,7 +141,8 @@ class Lowering {
       const std::optional<Value>& value = values[place];
       if (slots[place] == absent || !value) continue;
       present.push_back({model_.slot_names[slots[place]], value->type(), value->index(),
-                         std::holds_alternative<TensorIndex>(model_.slots[slots[place]]) ||
+                         (std::holds_alternative<TensorIndex>(model_.slots[slots[place]]) &&
+                          input_in(slots[place]) == nullptr) ||
                              constants_.contains(slots[place])});
     }
     return present;
@@ -150,13 +151,23 @@ class Lowering {
   /// Nothing if the slot is absent, or belongs to a branch that is not taken.
   std::optional<Value> value_in(Slot slot) {
     if (slot == absent) return std::nullopt;
-    if (const auto* tensor = std::get_if<TensorIndex>(&model_.slots[slot])) return stored(*tensor);
-    if (const auto* index = std::get_if<std::size_t>(&model_.slots[slot]); index && !values_[slot]) {
-      const ModelInput& input = model_.inputs[*index];
-      values_[slot] = builder_.input(input.name, bound_type(input, binding_));
+    const ModelInput* input = input_in(slot);
+    const auto* tensor = std::get_if<TensorIndex>(&model_.slots[slot]);
+    if (input == nullptr && tensor != nullptr) return stored(*tensor);
+    if (input != nullptr && !values_[slot]) {
+      values_[slot] = builder_.input(input->name, bound_type(*input, binding_));
       require_within_limits(*values_[slot]);
     }
     return values_[slot];
+  }
+
+  /// Null too for an input that is left to its default.
+  const ModelInput* input_in(Slot slot) const {
+    if (const auto* index = std::get_if<std::size_t>(&model_.slots[slot])) return &model_.inputs[*index];
+    const auto found = model_.default_slots.find(slot);
+    if (found == model_.default_slots.end()) return nullptr;
+    const ModelInput& input = model_.optional_inputs[found->second];
+    return binding_.shapes.contains(input.name) ? &input : nullptr;
   }
 
   Value stored(TensorIndex tensor) {

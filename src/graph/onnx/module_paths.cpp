@@ -1,6 +1,7 @@
 #include "graph/onnx/module_paths.h"
 
 #include "base/text.h"
+#include "graph/onnx/wire.h"
 
 namespace troupe::graph::importer {
 
@@ -25,6 +26,20 @@ std::string path_in_node_name(std::string_view name) {
     parent = part;
   }
   return path;
+}
+
+std::string module_path_of(const onnx::NodeProto& node) {
+  const std::optional<std::string> scopes = metadata_of(node, node_metadata_field, "namespace");
+  return scopes ? path_in_namespace(*scopes) : path_in_node_name(node.name());
+}
+
+std::string_view owner_of(std::string_view parameter) {
+  const std::size_t dot = parameter.rfind('.');
+  return parameter.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
+
+bool is_within(std::string_view path, std::string_view module) {
+  return module.empty() || path == module || (path.starts_with(module) && path[module.size()] == '.');
 }
 
 }  // namespace troupe::graph::importer

@@ -9,11 +9,13 @@
 namespace troupe::graph {
 
 struct LoadOptions {
-  /// Makes one parameter of a matrix that the exporter stored twice, perhaps transposed, so that training
-  /// keeps the copies equal. It compares the weights, so files that are missing tie nothing.
-  bool tie_copies = false;
+  /// Unset for a model that is only served. Otherwise its parameters are the exported module's, as far as the
+  /// file tells. If it is true, one that the exporter stored twice, perhaps transposed, is one again; if not,
+  /// the copies stay apart. That compares the weights, so files that are missing tie nothing.
+  std::optional<bool> tie_copies;
 
-  /// Globs that settle what the file leaves open about shared weights.
+  /// Globs that settle what the file leaves open about shared weights. A tie that stays open is not refused
+  /// here, but becomes its parameters' Provenance::obstacle.
   std::vector<std::string> tie;
   std::vector<std::string> untie;
 };
@@ -38,7 +40,11 @@ struct SaveOptions {
   /// A model that would be larger keeps its weights in a data file beside it. Protobuf stops at 2 GiB.
   Bytes single_file_max{2'000'000'000};
 
+  /// An annotated file is the same model as before, so `for_inference` does not apply to it.
   std::optional<StageAnnotation> stages;
+
+  /// Turns dropout off, and has batch normalisation use its running statistics.
+  bool for_inference = true;
 };
 
 /// Writes the graph that `load_onnx` read into `model`, with new weights. Each TrainedBytes is called once,

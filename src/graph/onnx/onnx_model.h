@@ -57,10 +57,13 @@ class OnnxModel : public Model {
   std::vector<SlotSource> slots;
   std::vector<std::string> slot_names;
   std::vector<Slot> output_slots;
+  std::map<Slot, std::size_t>
+      default_slots;  ///< The place in Model::optional_inputs that each stands in for.
 
   std::shared_ptr<const onnx::ModelProto> message;
   std::vector<SourceTensor> tensors;
   std::vector<TensorUse> uses;  ///< By TensorIndex.
+  bool ties_are_settled = false;
 };
 
 /// Fills in the model's nodes, steps, branches and slots.
@@ -70,10 +73,7 @@ void flatten_source(const Source& source, OnnxModel& model, Unsupported& unsuppo
 /// Steps that read the same weight become neighbours, so that the same cuts suit both branches.
 void interleave_branches(OnnxModel& model, const Source& source, std::size_t first, std::size_t second);
 
-/// Makes each tensor that the steps read a literal or a parameter.
+/// Makes each tensor that the steps read a literal or a parameter. Tied ones become one parameter.
 void assign_parameters(OnnxModel& model);
-
-/// See LoadOptions::tie_copies.
-void tie_copies(OnnxModel& model);
 
 }  // namespace troupe::graph::importer

@@ -59,19 +59,41 @@ class ParameterTable {
     const SourceTensor& tensor = model_.tensors[index];
     const TensorType& type = tensor.contents.type;
     const std::int64_t count = element_count(type.shape);
-    const bool learnable = is_initializer && is_floating(type.element) && !type.shape.empty() && count > 0;
+    const bool is_module_scalar = tensor.provenance.kind >= Provenance::Kind::named_number;
+    const bool learnable =
+        is_initializer && is_floating(type.element) && (!type.shape.empty() || is_module_scalar) && count > 0;
     if (!learnable && count <= literal_elements_max && is_available(tensor)) {
       used.literal = io::load(tensor.contents);
-    } else {
+    } else if (!tie_to_earlier(index)) {
       used.parameter = static_cast<ParameterIndex>(model_.parameters.size());
-      model_.parameters.push_back({names_.take(name), type, tensor.contents.read, learnable});
+      model_.parameters.push_back({.name = names_.take(name),
+                                   .type = type,
+                                   .read = tensor.contents.read,
+                                   .learnable = learnable,
+                                   .provenance = tensor.provenance});
     }
     return used;
+  }
+
+  /// The first copy of a weight that is read becomes the parameter.
+  bool tie_to_earlier(TensorIndex index) {
+    const SourceTensor& copy = model_.tensors[index];
+    if (!copy.weight) return false;
+    const auto [first, is_first] = first_copies_.try_emplace(copy.weight->number, index);
+    if (is_first) return false;
+    const ParameterIndex parameter = *model_.uses[first->second].parameter;
+    model_.uses[index] = {
+        .parameter = parameter,
+        .transposed = copy.weight->transposed != model_.tensors[first->second].weight->transposed};
+    model_.parameters[parameter].tied_copies.push_back(copy.name);
+    model_.parameters[parameter].provenance.absorb(copy.provenance);
+    return true;
   }
 
   OnnxModel& model_;
   std::vector<std::optional<TensorIndex>> held_;  ///< By slot.
   UniqueNames names_;
+  std::map<std::size_t, TensorIndex> first_copies_;  ///< By the number of their weight.
 };
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "base/elements.h"
+#include "graph/onnx/inference_mode.h"
 #include "graph/onnx/onnx.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/stages.h"
+#include "graph/onnx/weight_record.h"
 #include "graph/onnx/wire.h"
 
 namespace troupe::graph {
@@ -74,7 +76,7 @@ void write_trained(const ModelParameter& parameter, const TrainedBytes& bytes,
 }
 
 void write_tensors(const OnnxModel& model, const std::vector<Destination>& destinations,
-                   const TrainedContents& contents) {
+                   const std::vector<TrainedBytes>& trained) {
   std::vector<std::vector<std::size_t>> copies(model.parameters.size());
   for (std::size_t tensor = 0; tensor < destinations.size(); ++tensor) {
     if (const auto parameter = model.uses[tensor].parameter) {
@@ -84,7 +86,7 @@ void write_tensors(const OnnxModel& model, const std::vector<Destination>& desti
     }
   }
   for (ParameterIndex parameter = 0; parameter < std::ssize(copies); ++parameter) {
-    const TrainedBytes bytes = contents(parameter);
+    const TrainedBytes& bytes = trained[parameter];
     std::vector<Destination> straight;
     std::vector<Destination> transposed;
     for (const std::size_t tensor : copies[parameter]) {
@@ -145,10 +147,35 @@ std::size_t inline_size(const OnnxModel& model) {
   return size;
 }
 
+WeightRecord record_of(const OnnxModel& model, const std::vector<TrainedBytes>& trained) {
+  WeightRecord record;
+  for (std::size_t index = 0; index < model.parameters.size(); ++index) {
+    const ModelParameter& parameter = model.parameters[index];
+    std::vector<std::string> names{parameter.name};
+    names.insert(names.end(), parameter.tied_copies.begin(), parameter.tied_copies.end());
+    if (names.size() > 1) record.ties.push_back(names);
+    const Provenance::Kind kind = parameter.provenance.kind;
+    if (parameter.learnable && (trained[index] || kind == Provenance::Kind::parameter)) {
+      record.parameters.insert(record.parameters.end(), names.begin(), names.end());
+    } else if (kind == Provenance::Kind::buffer) {
+      record.buffers.insert(record.buffers.end(), names.begin(), names.end());
+    }
+  }
+  return record;
+}
+
 void write_model(const OnnxModel& model, const io::OutputFile& file, const io::OutputFile* data,
                  const TrainedContents& contents, const SaveOptions& options) {
   onnx::ModelProto message = *model.message;
-  if (options.stages) annotate_stages(model, *options.stages, message);
+  std::vector<TrainedBytes> trained;
+  for (ParameterIndex index = 0; index < std::ssize(model.parameters); ++index)
+    trained.push_back(contents(index));
+  if (model.ties_are_settled) write_record(record_of(model, trained), message);
+  if (options.stages) {
+    annotate_stages(model, *options.stages, message);
+  } else if (options.for_inference) {
+    set_inference_mode(message);
+  }
   const std::vector<onnx::TensorProto*> tensors = tensors_of(message);
   std::vector<Destination> destinations(tensors.size());
   std::unordered_map<const onnx::TensorProto*, std::size_t> indices;
@@ -171,7 +198,7 @@ void write_model(const OnnxModel& model, const io::OutputFile& file, const io::O
     if (piece.tensor) destinations[indices.at(piece.tensor)] = {&file, offset};
     offset += piece.room;
   }
-  write_tensors(model, destinations, contents);
+  write_tensors(model, destinations, trained);
 }
 
 }  // namespace

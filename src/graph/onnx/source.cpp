@@ -6,6 +6,7 @@
 #include "graph/onnx/data_files.h"
 #include "graph/onnx/limits.h"
 #include "graph/onnx/module_paths.h"
+#include "graph/onnx/sharing.h"
 #include "graph/onnx/stages.h"
 #include "graph/onnx/wire.h"
 #include "io/sources.h"
@@ -18,7 +19,6 @@ using google::protobuf::RepeatedPtrField;
 
 // Fields that are newer than the oldest ONNX library that troupe builds with.
 constexpr int node_overload_field = 8;
-constexpr int node_metadata_field = 9;
 constexpr int function_defaults_field = 11;
 constexpr int function_overload_field = 13;
 
@@ -34,41 +34,6 @@ std::int64_t opset_of(const RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
     if (domain_of(entry.domain()).empty()) return entry.version();
   }
   return fallback;
-}
-
-std::string module_path_of(const onnx::NodeProto& node) {
-  for (const std::string& bytes : newer_field(node, node_metadata_field)) {
-    onnx::StringStringEntryProto entry;
-    if (entry.ParseFromString(bytes) && entry.key() == "namespace") return path_in_namespace(entry.value());
-  }
-  return path_in_node_name(node.name());
-}
-
-/// PyTorch's TorchScript exporter stores equal parameters once, and makes the others Identity nodes. Among
-/// vectors those are biases and scales that merely start out alike, and training must let them part.
-void restore_merged_vectors(onnx::ModelProto& model, Extents& extents) {
-  if (model.producer_name() != "pytorch") return;
-  onnx::GraphProto& graph = *model.mutable_graph();
-  std::unordered_map<std::string, const onnx::TensorProto*> vectors;
-  for (const auto& tensor : graph.initializer()) {
-    if (tensor.dims_size() == 1) vectors.emplace(tensor.name(), &tensor);
-  }
-  // Nodes move by their addresses, so those of their tensors hold.
-  auto& nodes = *graph.mutable_node();
-  int kept = 0;
-  for (int index = 0; index < nodes.size(); ++index) {
-    const onnx::NodeProto& node = nodes[index];
-    if (node.op_type() != "Identity" || !node.name().starts_with("Identity_") || node.input_size() != 1 ||
-        node.output_size() != 1 || node.attribute_size() != 0 || !vectors.contains(node.input(0))) {
-      nodes.SwapElements(kept++, index);
-      continue;
-    }
-    const onnx::TensorProto* original = vectors.at(node.input(0));
-    onnx::TensorProto& copy = *graph.add_initializer() = *original;
-    copy.set_name(node.output(0));
-    if (extents.contains(original)) extents.emplace(&copy, extents.at(original));
-  }
-  nodes.DeleteSubrange(kept, nodes.size() - kept);
 }
 
 std::optional<std::string> external_entry(const onnx::TensorProto& tensor, std::string_view key) {
@@ -132,16 +97,19 @@ class Reader {
   Reader(std::shared_ptr<const io::InputFile> file, Unsupported& unsupported)
       : file_(std::move(file)), data_files_(file_->path()), unsupported_(unsupported) {}
 
-  Source read() && {
+  Source read(const LoadOptions& options) && {
     const auto message = std::make_shared<onnx::ModelProto>();
     extents_ = parse_around_weights(*file_, *message);
     if (message->opset_import().empty())
       refuse("it names no opset, so it is truncated or older than ONNX 1.0");
-    restore_merged_vectors(*message, extents_);
+    TensorContents contents;
     for (onnx::TensorProto* tensor : tensors_of(*message)) {
-      indices_.emplace(tensor, add_tensor(*tensor));
+      contents.emplace(tensor, tensor_of(*tensor));
       drop_elements(*tensor);
     }
+    source_.ties_are_settled = settle_sharing(*message, contents, options);
+    for (const onnx::TensorProto* tensor : tensors_of(*message))
+      indices_.emplace(tensor, add_tensor(std::move(contents.at(tensor))));
     source_.message = message;
     source_.opset = opset_of(message->opset_import(), opset_max);
     source_.graph = graph_of(message->graph());
@@ -152,8 +120,13 @@ class Reader {
   }
 
  private:
-  TensorIndex add_tensor(const onnx::TensorProto& proto) {
-    SourceTensor& tensor = source_.tensors.emplace_back(SourceTensor{proto.name()});
+  TensorIndex add_tensor(SourceTensor tensor) {
+    source_.tensors.push_back(std::move(tensor));
+    return TensorIndex{source_.tensors.size() - 1};
+  }
+
+  SourceTensor tensor_of(const onnx::TensorProto& proto) {
+    SourceTensor tensor{proto.name()};
     const std::optional<onnx::TensorProto> bytes = as_bytes(proto, tensor.packed);
     if (!bytes && !io::element_type_from_onnx(proto.data_type())) {
       unsupported_.add("the element type " + io::onnx_data_type_name(proto.data_type()), proto.name());
@@ -165,7 +138,7 @@ class Reader {
       locate(tensor, described, extents_.find(&proto));
       tensor.contents = io::with_clean_booleans(std::move(tensor.contents));
     }
-    return TensorIndex{source_.tensors.size() - 1};
+    return tensor;
   }
 
   void locate(SourceTensor& tensor, const onnx::TensorProto& proto, Extents::const_iterator extent) {
@@ -174,7 +147,9 @@ class Reader {
       tensor.contents.read = io::file_source(file_, extent->second.offset);
     } else if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
       const std::size_t size = tensor.contents.type.bytes().count();
-      require_size(tensor, external_number(proto, "length", size));
+      // ONNX Runtime takes a length of 0 as one that is left out.
+      if (const std::size_t length = external_number(proto, "length", 0); length != 0)
+        require_size(tensor, length);
       const std::string location = external_entry(proto, "location").value_or("");
       if (location.empty()) refuse("the external tensor {} names no file", quote(tensor.name));
       const auto file = data_files_.at(location);
@@ -192,7 +167,7 @@ class Reader {
   TensorIndex index_of(const onnx::TensorProto& tensor) {
     // A function's default attributes are parsed late, and are saved as they came.
     const auto known = indices_.find(&tensor);
-    return known != indices_.end() ? known->second : add_tensor(tensor);
+    return known != indices_.end() ? known->second : add_tensor(tensor_of(tensor));
   }
 
   Attribute attribute_of(const onnx::AttributeProto& proto) {
@@ -267,8 +242,8 @@ class Reader {
     return element.value_or(ElementType{});
   }
 
-  ModelInput input_of(const onnx::ValueInfoProto& value) {
-    ModelInput input{value.name(), element_of(value)};
+  ModelInput input_of(const onnx::ValueInfoProto& value, ElementType element) {
+    ModelInput input{value.name(), element};
     if (!value.type().tensor_type().has_shape()) return input;
     input.dimensions.emplace();
     for (const auto& dimension : value.type().tensor_type().shape().dim()) {
@@ -282,11 +257,23 @@ class Reader {
     return input;
   }
 
+  /// The default decides the element type, so that the declaration need not.
+  void add_optional_input(const onnx::ValueInfoProto& value, const SourceTensor& stand_in) {
+    if (stand_in.packed || !stand_in.contents.read) return;
+    source_.optional_inputs.push_back(input_of(value, stand_in.contents.type.element));
+  }
+
   void read_interface(const onnx::GraphProto& graph) {
-    std::unordered_set<std::string> supplied;
-    for (const auto& tensor : graph.initializer()) supplied.insert(tensor.name());
+    std::unordered_map<std::string, TensorIndex> defaults;
+    for (const auto& tensor : graph.initializer()) defaults[tensor.name()] = index_of(tensor);
+    std::unordered_set<std::string> seen;
     for (const auto& input : graph.input()) {
-      if (supplied.insert(input.name()).second) source_.inputs.push_back(input_of(input));
+      if (!seen.insert(input.name()).second) continue;
+      if (const auto found = defaults.find(input.name()); found != defaults.end()) {
+        add_optional_input(input, source_.tensors[found->second]);
+      } else {
+        source_.inputs.push_back(input_of(input, element_of(input)));
+      }
     }
     for (const auto& output : graph.output()) {
       // An output's type follows from the nodes, so it may be left out.
@@ -305,8 +292,9 @@ class Reader {
 
 }  // namespace
 
-Source read_source(std::shared_ptr<const io::InputFile> file, Unsupported& unsupported) {
-  return Reader{std::move(file), unsupported}.read();
+Source read_source(std::shared_ptr<const io::InputFile> file, Unsupported& unsupported,
+                   const LoadOptions& options) {
+  return Reader{std::move(file), unsupported}.read(options);
 }
 
 }  // namespace troupe::graph::importer

@@ -8,6 +8,7 @@
 
 #include "graph/model.h"
 #include "graph/onnx/attributes.h"
+#include "graph/onnx/onnx.h"
 #include "graph/onnx/unsupported.h"
 #include "io/file.h"
 #include "io/stored_tensor.h"
@@ -38,6 +39,14 @@ struct SourceTensor {
   /// If it is set, the contents are the bytes: in rows if each row fills whole ones, and otherwise in one
   /// list.
   std::optional<PackedType> packed;
+
+  /// Tensors of one number are copies of one weight, and transposes of each other if their flags differ.
+  struct Weight {
+    std::size_t number = 0;
+    bool transposed = false;
+  };
+  std::optional<Weight> weight;
+  Provenance provenance;
 };
 
 struct SourceNode {
@@ -68,6 +77,8 @@ struct SourceFunction {
 struct Source {
   std::int64_t opset = 0;
   std::vector<ModelInput> inputs;  ///< Those that no initializer supplies.
+  std::vector<ModelInput> optional_inputs;
+  bool ties_are_settled = false;
   SourceGraph graph;
 
   /// By domain, name and overload.
@@ -78,7 +89,8 @@ struct Source {
   std::vector<SourceTensor> tensors;
 };
 
-Source read_source(std::shared_ptr<const io::InputFile> file, Unsupported& unsupported);
+Source read_source(std::shared_ptr<const io::InputFile> file, Unsupported& unsupported,
+                   const LoadOptions& options = {});
 
 /// Puts each node of the graph and its branches after those that it reads from, moving as few as it can.
 /// Returns the names that the graph takes from around it. Throws Refusal for a cycle.

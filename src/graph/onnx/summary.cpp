@@ -54,6 +54,7 @@ OnnxSummary summarize_file(std::shared_ptr<const io::InputFile> file) {
     if (std::ranges::count(source.inputs, input.name(), &ModelInput::name) > 0)
       summary.inputs.push_back(declared(input));
   }
+  for (const ModelInput& input : source.optional_inputs) summary.optional_inputs.push_back(input.name);
   for (const auto& output : source.message->graph().output()) summary.outputs.push_back(declared(output));
   for (const ModelNode& node : model.nodes) ++summary.operators[node.operator_type];
   return summary;

@@ -26,6 +26,7 @@ struct OnnxSummary {
   std::string producer;
   std::int64_t opset = 0;
   std::vector<Value> inputs;
+  std::vector<std::string> optional_inputs;  ///< Those that have a default.
   std::vector<Value> outputs;
   std::vector<Parameter> parameters;
   std::map<std::string, std::size_t> operators;  ///< How many nodes each has.

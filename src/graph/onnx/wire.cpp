@@ -215,4 +215,22 @@ std::vector<std::string> newer_field(const google::protobuf::Message& message, i
   return values;
 }
 
+std::optional<std::string> metadata_of(const google::protobuf::Message& message, int number,
+                                       std::string_view key) {
+  for (const std::string& bytes : newer_field(message, number)) {
+    onnx::StringStringEntryProto entry;
+    if (entry.ParseFromString(bytes) && entry.key() == key) return entry.value();
+  }
+  return std::nullopt;
+}
+
+void add_metadata(google::protobuf::Message& message, int number, const std::string& key,
+                  const std::string& value) {
+  onnx::StringStringEntryProto entry;
+  entry.set_key(key);
+  entry.set_value(value);
+  message.GetReflection()->MutableUnknownFields(&message)->AddLengthDelimited(number,
+                                                                              entry.SerializeAsString());
+}
+
 }  // namespace troupe::graph::importer

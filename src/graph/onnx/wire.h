@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -23,6 +24,15 @@ Extents parse_around_weights(const io::InputFile& file, onnx::ModelProto& model)
 
 /// The strings or serialised messages of a field, whether or not the library knows it.
 std::vector<std::string> newer_field(const google::protobuf::Message& message, int number);
+
+inline constexpr int node_metadata_field = 9;
+
+/// The value for `key` in a message's `metadata_props`, which is its field `number`.
+std::optional<std::string> metadata_of(const google::protobuf::Message& message, int number,
+                                       std::string_view key);
+
+void add_metadata(google::protobuf::Message& message, int number, const std::string& key,
+                  const std::string& value);
 
 /// Every tensor of a model, in an order that is the same for its copies.
 std::vector<onnx::TensorProto*> tensors_of(onnx::ModelProto& model);

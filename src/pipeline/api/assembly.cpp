@@ -29,9 +29,11 @@ bool has_free_inner_size(const graph::ModelInput& input) {
 
 }  // namespace
 
-Assembly::Assembly(const Definition& definition, bool for_training) : training(for_training) {
+Assembly::Assembly(const Definition& definition, bool for_training)
+    : training(for_training), is_trained(!definition.trained.empty()) {
   if (definition.bodies.empty()) refuse("the model has no stages");
   inputs = find_inputs(definition);
+  optional_inputs = find_optional_inputs(definition);
   std::map<std::string, graph::ParameterIndex> indices;
   for (const auto& body : sort_stages(definition.bodies)) add_part(body, indices);
 

@@ -33,6 +33,7 @@ class Assembly final : public graph::Model {
 
   std::vector<Part> parts;
   bool training;
+  bool is_trained;             ///< A Trainer gave it, so it is served and saved for inference.
   std::vector<bool> replaced;  ///< By parameter: whether the definition has trained values for it.
 
  private:

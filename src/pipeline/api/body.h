@@ -37,7 +37,8 @@ class Body : Immovable {
   Wiring wiring;
   std::vector<graph::ModelNode> nodes;
   std::vector<graph::ModelParameter> parameters;
-  bool counts_rows = false;  ///< See StageTraits.
+  std::vector<graph::ModelInput> optional_inputs;  ///< Unwired; a request may bring them.
+  bool counts_rows = false;                        ///< See StageTraits.
 };
 
 std::shared_ptr<const Body> make_onnx_body(Wiring wiring, std::shared_ptr<const graph::Model> file);

@@ -40,6 +40,7 @@ class FormulaWriter {
     for (const Assembly::Part* part : parts) add_part(*part);
     add_interface(parts, shapes);
     file.message = message_;
+    file.ties_are_settled = true;
   }
 
   graph::importer::OnnxModel file;
@@ -154,13 +155,14 @@ void save_stages(const Assembly& assembly, const std::filesystem::path& path,
                  const std::vector<std::string>& stages, const Shapes& shapes,
                  const graph::TrainedContents& trained) {
   const auto save = [&](const graph::Model& file, const std::vector<graph::ParameterIndex>& indices) {
-    graph::save_onnx(file, path, [&](graph::ParameterIndex own) -> graph::TrainedBytes {
+    const auto contents = [&](graph::ParameterIndex own) -> graph::TrainedBytes {
       if (graph::TrainedBytes bytes = trained ? trained(indices[own]) : nullptr) return bytes;
       if (!assembly.replaced[indices[own]]) return nullptr;
       const graph::ModelParameter* weight = &assembly.parameters[indices[own]];
       return
           [weight](const memory::ByteSink& sink) { sink(0, io::load({weight->type, weight->read}).bytes()); };
-    });
+    };
+    graph::save_onnx(file, path, contents, {.for_inference = assembly.training || assembly.is_trained});
   };
   const Parts parts = parts_named(assembly, stages);
   if (parts.size() == 1 && parts.front()->body->onnx() != nullptr) {

@@ -47,7 +47,7 @@ Model& Model::input(std::string name, ElementType element, const Shape& shape) {
 Model& Model::add(const Wiring& wiring, const std::filesystem::path& onnx_file, const OnnxOptions& options) {
   add_body(edit(), wiring, [&](Wiring own) {
     return api::make_onnx_body(std::move(own),
-                               graph::load_onnx(onnx_file, {.tie_copies = options.tie_copies}));
+                               graph::load_onnx(onnx_file, {options.tie_copies, options.tie, options.untie}));
   });
   return *this;
 }

@@ -25,12 +25,23 @@ class OnnxBody final : public Body {
   OnnxBody(Wiring given, std::shared_ptr<const graph::Model> file)
       : Body(std::move(given)), file_(std::move(file)) {
     for (const graph::ModelInput& input : file_->inputs) own_inputs_.push_back(input.name);
+    for (const graph::ModelInput& input : file_->optional_inputs) {
+      if (own_inputs_.size() < wiring.inputs.size()) {
+        own_inputs_.push_back(input.name);
+      } else {
+        optional_inputs.push_back(input);
+      }
+    }
     rename_in_order(wiring.inputs, own_inputs_, "input");
     rename_in_order(wiring.outputs, file_->outputs, "output");
     nodes = file_->nodes;
     for (graph::ModelNode& node : nodes) node.name = qualified(node.name);
     parameters = file_->parameters;
     for (graph::ModelParameter& parameter : parameters) parameter.name = qualified(parameter.name);
+    // A tensor that is wired to one input must not also replace a default that happens to have its name.
+    std::erase_if(optional_inputs, [&](const graph::ModelInput& input) {
+      return std::ranges::count(wiring.inputs, input.name) > 0;
+    });
   }
 
   const graph::Model* onnx() const override { return file_.get(); }
@@ -48,20 +59,23 @@ class OnnxBody final : public Body {
 
  private:
   const std::string& wired_input(const std::string& own) const {
+    if (std::ranges::count(own_inputs_, own) == 0) return own;
     return counterpart(own, own_inputs_, wiring.inputs);
   }
 
   graph::Binding own_binding(const Inquiry& inquiry) const {
     graph::Binding binding = inquiry.binding;
-    for (const graph::ModelInput& input : file_->inputs) {
+    const auto bind = [&](const graph::ModelInput& input) {
       const auto given = inquiry.types.find(wired_input(input.name));
-      if (given == inquiry.types.end()) continue;
+      if (given == inquiry.types.end()) return;
       if (given->second.element != input.element) {
         refuse("its input {} must be {}, but {} is {}", quote(input.name), to_string(input.element),
                quote(given->first), to_string(given->second));
       }
       binding.shapes[input.name] = given->second.shape;
-    }
+    };
+    for (const std::string& own : own_inputs_) bind(*file_->find_input(own));
+    std::ranges::for_each(optional_inputs, bind);
     binding.value_of = [&](const std::string& own) { return inquiry.binding.value_of(wired_input(own)); };
     for (std::string& output : binding.outputs) output = counterpart(output, wiring.outputs, file_->outputs);
     return binding;

@@ -21,10 +21,12 @@ class Splicer {
       : assembly_(assembly),
         binding_(binding),
         builder_([this](const graph::Node& source) { return contents_of(source); }) {
-    for (const graph::ModelInput& input : assembly.inputs) {
-      const auto shape = binding.shapes.find(input.name);
-      if (shape != binding.shapes.end())
-        values_.emplace(input.name, builder_.input(input.name, {input.element, shape->second}));
+    for (const auto* list : {&assembly.inputs, &assembly.optional_inputs}) {
+      for (const graph::ModelInput& input : *list) {
+        const auto shape = binding.shapes.find(input.name);
+        if (shape != binding.shapes.end())
+          values_.emplace(input.name, builder_.input(input.name, {input.element, shape->second}));
+      }
     }
   }
 
@@ -56,12 +58,17 @@ class Splicer {
     const Body& body = *part.body;
     Inquiry inquiry{binding_, {}, assembly_.training};
     inquiry.binding.shapes.clear();
+    inquiry.binding.evaluating |= assembly_.is_trained && !assembly_.training;
     inquiry.binding.outputs = needed_outputs(body.wiring);
     inquiry.binding.value_of = [this](const std::string& name) {
       return builder_.evaluate(values_.at(name));
     };
     for (const std::string& name : body.wiring.inputs) {
       if (values_.contains(name)) inquiry.types[name] = values_.at(name).type();
+    }
+    for (const graph::ModelInput& input : body.optional_inputs) {
+      if (assembly_.find_input(input.name) != nullptr && values_.contains(input.name))
+        inquiry.types[input.name] = values_.at(input.name).type();
     }
     std::vector<graph::Signature> signatures;
     if (binding_.signatures != nullptr) inquiry.binding.signatures = &signatures;

@@ -1,6 +1,7 @@
 #include "pipeline/api/wiring.h"
 
 #include <limits>
+#include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -38,6 +39,10 @@ class StageSorter {
   std::vector<std::string> path_;
 };
 
+const graph::ModelInput& input_at(const graph::Model& file, std::size_t place) {
+  return place < file.inputs.size() ? file.inputs[place] : file.optional_inputs[place - file.inputs.size()];
+}
+
 void check_pins_ascend(const std::vector<SharedBody>& sorted) {
   const Wiring* latest = nullptr;
   for (const SharedBody& body : sorted) {
@@ -69,7 +74,7 @@ std::vector<graph::ModelInput> find_inputs(const Definition& definition) {
   for (const SharedBody& body : definition.bodies) {
     for (std::size_t place = 0; body->onnx() != nullptr && place < body->wiring.inputs.size(); ++place) {
       const std::string& name = body->wiring.inputs[place];
-      if (givers.emplace(name, "").second) inputs.emplace_back(body->onnx()->inputs[place]).name = name;
+      if (givers.emplace(name, "").second) inputs.emplace_back(input_at(*body->onnx(), place)).name = name;
     }
   }
   std::vector<std::string> known;
@@ -81,6 +86,19 @@ std::vector<graph::ModelInput> find_inputs(const Definition& definition) {
       refuse("stage {} reads {}, which is no input and which no stage gives; the model has {}",
              quote(body->wiring.name), quote(name), quote_all(known));
     }
+  }
+  return inputs;
+}
+
+std::vector<graph::ModelInput> find_optional_inputs(const Definition& definition) {
+  std::set<std::string> taken;
+  for (const graph::ModelInput& input : find_inputs(definition)) taken.insert(input.name);
+  for (const SharedBody& body : definition.bodies)
+    taken.insert(body->wiring.outputs.begin(), body->wiring.outputs.end());
+  std::vector<graph::ModelInput> inputs;
+  for (const SharedBody& body : definition.bodies) {
+    std::ranges::copy_if(body->optional_inputs, std::back_inserter(inputs),
+                         [&](const graph::ModelInput& input) { return taken.insert(input.name).second; });
   }
   return inputs;
 }

@@ -17,6 +17,17 @@ using graph::ModelInput;
          describe_dimensions(*input.dimensions), tensor.origin, to_string(tensor.type.shape));
 }
 
+/// The required ones first.
+std::vector<const ModelInput*> inputs_among(const graph::Model& model, const io::StoredTensors& tensors) {
+  std::vector<const ModelInput*> given;
+  for (const auto* list : {&model.inputs, &model.optional_inputs}) {
+    for (const ModelInput& input : *list) {
+      if (tensors.contains(input.name)) given.push_back(&input);
+    }
+  }
+  return given;
+}
+
 /// An input that could hold rows.
 struct Candidate {
   const ModelInput* input;
@@ -78,10 +89,9 @@ Batch find_fixed_batch(const std::vector<Candidate>& candidates, const Candidate
 
 io::StoredTensors suit_to_model(const graph::Model& model, const io::StoredTensors& offered) {
   io::StoredTensors inputs;
-  for (const ModelInput& input : model.inputs) {
-    const auto found = offered.find(input.name);
-    if (found == offered.end()) continue;
-    const io::StoredTensor& tensor = found->second;
+  for (const ModelInput* given : inputs_among(model, offered)) {
+    const ModelInput& input = *given;
+    const io::StoredTensor& tensor = offered.at(input.name);
     const Shape& shape = tensor.type.shape;
     if (input.dimensions && input.dimensions->size() != shape.size()) refuse_shape(input, tensor);
     for (std::size_t axis = 1; input.dimensions && axis < shape.size(); ++axis) {
@@ -104,14 +114,14 @@ io::StoredTensor shape_only(const std::string& name, TensorType type) {
 Batch find_batch(const graph::Model& model, const io::StoredTensors& inputs,
                  std::span<const std::string> whole) {
   for (const std::string& name : whole) {
-    if (std::ranges::find(model.inputs, name, &ModelInput::name) == model.inputs.end()) {
+    if (model.find_input(name) == nullptr) {
       refuse("--whole names {}, which is not one of the model's inputs", quote(name));
     }
   }
   std::vector<Candidate> all;
-  for (const ModelInput& input : model.inputs) {
-    const auto found = inputs.find(input.name);
-    if (found != inputs.end() && !found->second.type.shape.empty()) all.push_back({&input, &found->second});
+  for (const ModelInput* input : inputs_among(model, inputs)) {
+    const io::StoredTensor& tensor = inputs.at(input->name);
+    if (!tensor.type.shape.empty()) all.push_back({input, &tensor});
   }
   std::vector<Candidate> candidates = all;
   std::erase_if(candidates, [&](const Candidate& one) {
