@@ -52,7 +52,9 @@ def smallest_unit(job: Job, arguments: list[object]) -> int:
     too_small, enough = 0, 256
     while enough - too_small > 1:
         middle = (too_small + enough) // 2
-        outcome = command.attempt("train", "--steps", 0, *arguments, "--devices", job.devices(middle))
+        outcome = command.attempt(
+            "train", "--steps", 0, "--no-save", *arguments, "--devices", job.devices(middle)
+        )
         if outcome.status == 0:
             enough = middle
         elif "does not fit" in outcome.messages:
@@ -69,7 +71,7 @@ def compare(job: Job, folder: Path, checks: command.Checks) -> None:
     even = smallest_unit(job, [*arguments, *job.even_split()])
     print(f"{job.name}:\n  troupe      {job.devices(own)}\n  even split  {job.devices(even)}")
     checks.expect(own < even, f"troupe needs {own / even:.0%} of the even split's caps")
-    report, _ = command.run("train", *arguments, "--devices", job.devices(own), "--steps", 3)
+    report, _ = command.run("train", *arguments, "--devices", job.devices(own), "--steps", 3, "--no-save")
     losses = report["losses"]
     within = all(device["peak_bytes"] <= device["capacity_bytes"] for device in report["devices"])
     checks.expect(

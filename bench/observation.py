@@ -15,7 +15,8 @@ WARM_UP_STEPS = 2
 
 
 def step_seconds(command: list[str], report: Path) -> float:
-    subprocess.run([*command, "--quiet", "--report", report], check=True, stdout=subprocess.DEVNULL)
+    flags = ["--quiet", "--no-save", "--report", str(report)]
+    subprocess.run([*command, *flags], check=True, stdout=subprocess.DEVNULL)
     return float(statistics.median(json.loads(report.read_text())["step_seconds"][WARM_UP_STEPS:]))
 
 

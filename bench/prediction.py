@@ -49,7 +49,7 @@ def measure_training(folder: Path) -> dict[str, tuple[float, float]]:
     common = profile_flags(DECODER.save(folder), "--train", "--data", data)
     cases = {}
     for flags in TRAINING:
-        report, _ = command.run("train", *common, "--data", data, "--steps", 6, *flags.split())
+        report, _ = command.run("train", *common, "--data", data, "--steps", 6, "--no-save", *flags.split())
         cases[f"train {flags}"] = (
             report["predicted_step_seconds"],
             statistics.median(report["step_seconds"][1:]),

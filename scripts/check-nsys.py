@@ -81,7 +81,7 @@ def main() -> None:
         run(flags.troupe, "schedule", flags.schedule, *size, "--export", schedule)
         record = ["profile", "--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--export=sqlite"]
         train = [flags.troupe, "train", fixtures / "image.onnx", "--data", fixtures / "image.npz"]
-        layout = ["--devices", flags.devices, "--schedule", schedule, "--quiet"]
+        layout = ["--devices", flags.devices, "--schedule", schedule, "--quiet", "--no-save"]
         window = ["--steps", str(LAST_STEP + 2), "--capture", f"{FIRST_STEP}:{LAST_STEP}"]
         run(flags.nsys, *record, "--output", profile, *train, *layout, *window)
         if faults := check(profile.with_suffix(".sqlite"), schedule, devices):

@@ -49,7 +49,7 @@ def main() -> None:
     image = ROOT / "tests/cli/data/image"
     job = [f"{image}.onnx", "--data", f"{image}.npz", "--devices", "cpu,cpu", "--quiet"]
     commands = {
-        "train": ["train", *job, "--steps", "5"],
+        "train": ["train", *job, "--steps", "5", "--no-save"],
         "plan": ["plan", *job, "--train"],
         "schedule": ["schedule", "zb-v", "--ranks", "32", "--micro-batches", "256"],
     }

@@ -39,6 +39,7 @@ def train(job: Job, setting: Setting, *flags: object) -> Result:
     report, outcome = command.run(
         *("train", model, "--data", data, "--no-shuffle", "--lr", LEARNING_RATE, "--steps", job.steps),
         *("--batch-size", job.rows, "--micro-batches", job.micro_batches, *setting.flags(), *flags),
+        "--no-save",
     )
     if setting.gpus:
         peak = sum(device["peak_bytes"] for device in report["devices"])

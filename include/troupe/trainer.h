@@ -16,7 +16,7 @@ namespace troupe {
 /// Losses and optimizers are PyTorch's, with its defaults.
 struct TrainingOptions {
   enum class Loss : std::uint8_t {
-    by_labels,  ///< Cross-entropy for integer labels, and otherwise the mean squared error.
+    by_labels,  ///< Cross-entropy for integer labels, else the mean squared error; refuses floats of 0 and 1.
     cross_entropy,
     mean_squared_error,
     output,  ///< The mean of the output itself, so that a stage can compute any loss.
@@ -50,12 +50,20 @@ struct TrainingOptions {
       schedule_csv;  ///< The user's own in its place: a line of actions such as 0F0,0B0 for each device.
   Recompute recompute = Recompute::as_needed;
   std::uint64_t seed = 0;  ///< Of dropout.
+
+  /// Class labels that equal an input are refused, unless `shift_labels` is set or this says that they are
+  /// meant.
+  bool allow_unshifted_labels = false;
+
+  /// Where cross-entropy finds the classes, if not where the graph puts them.
+  std::optional<std::int64_t> class_axis;
 };
 
 /// Trains a model as a pipeline. One thread uses it at a time.
 ///
-/// It plans for the first batch, whose shapes all others must have. A batch that is refused before its step
-/// changes nothing. After a step has failed, every later one does.
+/// It plans for the first batch, whose shapes all others must have. A batch with a NaN, or an id or label out
+/// of range, is refused by row before its step. That changes nothing, and the next batch may follow. After a
+/// step has failed, every later one does.
 class Trainer {
  public:
   /// Gives the batch for a step, counted from 0, or nothing to stop.
@@ -73,7 +81,8 @@ class Trainer {
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
 
-  /// Plans and loads the devices, which the first step would otherwise do. Throws Refusal if nothing fits.
+  /// Plans and loads the devices, which the first step would otherwise do. Only the batch's shapes count.
+  /// Throws Refusal if nothing fits.
   void prepare(const Tensors& batch);
 
   /// Takes one step on the model's inputs and the labels, and gives the loss before it.

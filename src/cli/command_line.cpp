@@ -2,7 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cerrno>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/errors.h"
 #include "cli/commands.h"
@@ -27,6 +29,24 @@ CLI::Validator number_from(double least, bool inclusive) {
 
 CLI::Validator positive() { return number_from(0, false); }
 CLI::Validator not_negative() { return number_from(0, true); }
+
+/// CLI11 takes the nearest value for one beyond 64 bits, and wraps a negative one that is to be unsigned.
+void refuse_overflow(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const bool is_unsigned = option->get_type_name().starts_with("UINT");
+    if (!is_unsigned && !option->get_type_name().starts_with("INT")) continue;
+    option->check([=](const std::string& text) {
+      errno = 0;
+      if (is_unsigned) {
+        std::strtoull(text.c_str(), nullptr, 0);
+      } else {
+        std::strtoll(text.c_str(), nullptr, 0);
+      }
+      return errno == ERANGE || (is_unsigned && text.starts_with('-')) ? text + " is out of range"
+                                                                       : std::string{};
+    });
+  }
+}
 
 /// One value each time it is given, so that it cannot swallow the model's path.
 void add_repeated(CLI::App& command, const std::string& name, const std::string& kind,
@@ -125,6 +145,8 @@ void add_training_flags(CLI::App& command, TrainingFlags& flags) {
           "--no-shift-labels", [&] { flags.shift_labels = false; },
           "Take labels that equal an input as they are")
       ->excludes("--shift-labels");
+  command.add_option("--class-axis", flags.class_axis,
+                     "Of cross-entropy; by default where the graph puts them");
   command.add_option("--optimizer", flags.optimizer)
       ->check(CLI::IsMember({"sgd", "adamw"}))
       ->capture_default_str();
@@ -151,7 +173,12 @@ void add_training_flags(CLI::App& command, TrainingFlags& flags) {
       ->check(CLI::Range(0.0, 1e9))
       ->excludes(steps)
       ->capture_default_str();
-  command.add_flag("--no-shuffle", flags.no_shuffle, "Take the rows in the file's order");
+  command.add_flag_callback(
+      "--no-shuffle", [&] { flags.shuffle = false; }, "Take the rows in the file's order");
+  command
+      .add_flag_callback(
+          "--shuffle", [&] { flags.shuffle = true; }, "The default; it overrides a checkpoint's --no-shuffle")
+      ->excludes("--no-shuffle");
   command.add_option("--seed", flags.seed, "Of shuffling and dropout")->capture_default_str();
   command.add_option("--schedule", flags.schedule, "A kind, or a CSV file; by default the planner's choice");
   command.add_option("--chunks", flags.chunks, "Stages on each device, for interleaved and the looped kinds")
@@ -166,17 +193,24 @@ void add_training_flags(CLI::App& command, TrainingFlags& flags) {
   command.add_flag("--no-tie", flags.no_tie, "Keep equal copies of a matrix apart");
   add_repeated(command, "--tie", "PATTERN", flags.tie, "Train these as one where the file leaves it open");
   add_repeated(command, "--untie", "PATTERN", flags.untie, "Train these apart where the file leaves it open");
-  command.add_option("--save", flags.save, "Write the model with its trained weights");
+  command.add_option("--save", flags.save, "Write the trained model here, and not as NAME.trained.onnx");
+  command.add_flag("--no-save", flags.no_save, "Write no trained model")->excludes("--save");
   CLI::Option* folder = command.add_option("--checkpoint", flags.checkpoint, "A folder for checkpoints");
-  command.add_option("--checkpoint-every", flags.checkpoint_every, "Steps; by default only at the end")
+  command.add_option("--checkpoint-every", flags.checkpoint_every, "Steps between checkpoints")
       ->check(positive())
       ->needs(folder);
+  command.add_option("--checkpoint-minutes", flags.checkpoint_minutes, "The longest time between them")
+      ->check(positive())
+      ->needs(folder)
+      ->capture_default_str();
   command.add_option("--keep", flags.keep, "Checkpoints to keep")
       ->check(positive())
       ->needs(folder)
       ->capture_default_str();
   command.add_flag("--resume", flags.resume, "Go on from the latest checkpoint, if there is one")
       ->needs(folder);
+  command.add_flag("--new-data", flags.new_data, "Resume even on other data than the checkpoint's")
+      ->needs("--resume");
 }
 
 void add_schedule_flags(CLI::App& command, ScheduleFlags& flags) {
@@ -201,6 +235,13 @@ pipeline::Terms typed_flags(const CLI::App& command) {
     if (option->nonpositional()) terms[option->get_name()] = CLI::detail::join(option->results(), " ");
   }
   return terms;
+}
+
+std::set<std::string> given_flags(const CLI::App& command) {
+  std::set<std::string> names;
+  for (const CLI::Option* option : command.parse_order())
+    names.insert(option->get_lnames().begin(), option->get_lnames().end());
+  return names;
 }
 
 Status parse_and_run(std::vector<std::string> arguments) {
@@ -252,7 +293,7 @@ Status parse_and_run(std::vector<std::string> arguments) {
   add_repeated(profile, "--input,--data", "DATA", flags.data, "Inputs to measure with");
   profile.add_option("--save-profile", flags.planning.save_profile,
                      "Write the measurements as JSON, for --profile");
-  profile.add_option("--node-stats", flags.planning.node_statistics,
+  profile.add_option("--node-stats", flags.planning.save_node_statistics,
                      "Write ONNX Runtime's node statistics CSV");
   profile.add_flag("--quiet", flags.quiet, "Leave out the tables");
   profile.add_flag("--train", plans_training, "Measure the backward pass and the optimizer too");
@@ -268,6 +309,7 @@ Status parse_and_run(std::vector<std::string> arguments) {
 
   CLI::App& simulate = *app.add_subcommand("schedule", "Simulate a schedule");
   add_schedule_flags(simulate, schedule);
+  for (CLI::App* command : app.get_subcommands({})) refuse_overflow(*command);
 
   try {
     std::ranges::reverse(arguments);
@@ -276,6 +318,7 @@ Status parse_and_run(std::vector<std::string> arguments) {
     return app.exit(error) == 0 ? Status::done : Status::refused;
   }
   if (train || run) {
+    training.given = given_flags(train);
     return launch(typed_flags(train ? train : run), flags, train ? &training : nullptr,
                   [&](const PipelineFlags& completed, pipeline::Company* company) {
                     return train ? run_training(completed, training, company)

@@ -85,6 +85,11 @@ void complete_prompt(const Model& model, const std::vector<Device>& devices, con
 }  // namespace
 
 void run_demo(const DemoFlags& flags) {
+  pipeline::JobFiles files;
+  files.reads("list of devices", flags.devices.file)
+      .writes("--report", flags.report)
+      .writes("--html", flags.html)
+      .check();
   DeviceFlags listed = flags.devices;
   if (listed.list.empty() && listed.file.empty()) listed.list = demo_devices;
   const std::vector<Device> devices = devices_of(listed);

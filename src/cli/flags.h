@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +26,7 @@ struct PlanningFlags {
   std::string profile;
   std::string save_profile;
   std::string node_statistics;
+  std::string save_node_statistics;
   std::string memory_profile;
   std::string annotate;
 };
@@ -53,6 +56,7 @@ struct TrainingFlags {
   std::string loss;
   std::string labels = "labels";
   std::optional<bool> shift_labels;
+  std::optional<std::int64_t> class_axis;
   std::string optimizer = "adamw";
   double learning_rate = 1e-3;
   std::optional<double> momentum;
@@ -64,7 +68,7 @@ struct TrainingFlags {
   std::int64_t batch_size = 0;
   std::optional<std::int64_t> steps;
   double epochs = 1;
-  bool no_shuffle = false;
+  bool shuffle = true;
   std::uint64_t seed = 0;
   std::string schedule;
   int chunks = 0;
@@ -76,10 +80,16 @@ struct TrainingFlags {
   std::vector<std::string> tie;
   std::vector<std::string> untie;
   std::string save;
+  bool no_save = false;
   std::string checkpoint;
   std::int64_t checkpoint_every = 0;
+  double checkpoint_minutes = 10;
   int keep = 2;
   bool resume = false;
+  bool new_data = false;
+
+  std::set<std::string> given;              ///< The names of all flags that were typed, without dashes.
+  std::map<std::string, std::string> kept;  ///< A checkpoint's settings, in place of those that were not.
 };
 
 }  // namespace troupe::cli

@@ -9,6 +9,7 @@
 #include "graph/onnx/checksum.h"
 #include "graph/onnx/onnx.h"
 #include "links/mpi/world.h"
+#include "pipeline/train/job_settings.h"
 
 namespace troupe::cli {
 namespace {
@@ -24,6 +25,14 @@ long launched_count() {
 
 void agree_on(const graph::Model& model, pipeline::Company& company) {
   company.agree(pipeline::terms_of(model, graph::checksum_of_graph(model)));
+}
+
+/// Only rank 0 has the checkpoints, but every rank compiles with their settings.
+void recall_settings(TrainingFlags* training, pipeline::Company* company) {
+  if (training == nullptr || !training->resume) return;
+  if (company == nullptr || company->leads())
+    training->kept = pipeline::kept_settings(training->checkpoint, training->given);
+  if (company != nullptr) training->kept = company->share(training->kept);
 }
 
 void follow_rank_zero(pipeline::Company& company, PipelineFlags flags, const TrainingFlags* training) {
@@ -50,10 +59,13 @@ void follow_rank_zero(pipeline::Company& company, PipelineFlags flags, const Tra
 
 }  // namespace
 
-Status launch(pipeline::Terms typed, PipelineFlags flags, const TrainingFlags* training,
+Status launch(pipeline::Terms typed, PipelineFlags flags, TrainingFlags* training,
               const std::function<Status(const PipelineFlags&, pipeline::Company*)>& command) {
   const long count = launched_count();
-  if (count <= 1) return command(flags, nullptr);
+  if (count <= 1) {
+    recall_settings(training, nullptr);
+    return command(flags, nullptr);
+  }
 
   const auto courier = std::make_shared<links::Courier>(links::mpi::open_world);
   if (courier->roster().count() != count) {
@@ -67,6 +79,7 @@ Status launch(pipeline::Terms typed, PipelineFlags flags, const TrainingFlags* t
   if (!company.leads()) {
     try {
       company.agree(std::move(typed));
+      recall_settings(training, &company);
       follow_rank_zero(company, std::move(flags), training);
     } catch (...) {
       company.give_up(std::current_exception());
@@ -74,6 +87,7 @@ Status launch(pipeline::Terms typed, PipelineFlags flags, const TrainingFlags* t
     return Status::done;  // So the launcher ends with the status of rank 0, once that has said why.
   }
   company.agree(std::move(typed));
+  recall_settings(training, &company);
   if (flags.devices.list.empty() && flags.devices.file.empty() && flags.planning.plan.empty()) {
     for (const Device& device : company.default_devices()) flags.devices.list += to_string(device) + ',';
   }

@@ -7,8 +7,8 @@ namespace troupe::cli {
 
 /// Calls `command` if this process is alone, with no company, or if a launcher has made it rank 0. The other
 /// ranks follow, and leave all reporting to it. `typed` has the flags as they were given, and `training` is
-/// null for inference.
-Status launch(pipeline::Terms typed, PipelineFlags flags, const TrainingFlags* training,
+/// null for inference, and gains what a checkpoint keeps.
+Status launch(pipeline::Terms typed, PipelineFlags flags, TrainingFlags* training,
               const std::function<Status(const PipelineFlags&, pipeline::Company*)>& command);
 
 /// Throws Refusal unless all ranks have this model. Gives null if there is no company.

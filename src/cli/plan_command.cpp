@@ -99,6 +99,7 @@ void save_annotated(const graph::Model& model, const pipeline::Plan& plan, const
 }  // namespace
 
 void run_planning(const PipelineFlags& flags, const std::optional<TrainingFlags>& training) {
+  files_of(flags, training ? &*training : nullptr).check();
   const auto model = load_model(flags, training ? &*training : nullptr);
   const Data data{*model, flags.data, flags, training ? training->labels : ""};
   ReportFile report_file{flags.report};

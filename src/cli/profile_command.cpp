@@ -32,12 +32,14 @@ pipeline::Measurements measure_training(const std::shared_ptr<const graph::Model
 }  // namespace
 
 void run_profiling(const PipelineFlags& flags, const std::optional<TrainingFlags>& training) {
+  files_of(flags, training ? &*training : nullptr).check();
   const auto model = load_model(flags, training ? &*training : nullptr);
   const Data data{*model, flags.data, flags, training ? training->labels : ""};
   std::optional<io::OutputFile> profile_file;
   std::optional<io::OutputFile> statistics_file;
   if (!flags.planning.save_profile.empty()) profile_file.emplace(flags.planning.save_profile);
-  if (!flags.planning.node_statistics.empty()) statistics_file.emplace(flags.planning.node_statistics);
+  if (!flags.planning.save_node_statistics.empty())
+    statistics_file.emplace(flags.planning.save_node_statistics);
 
   pipeline::Measurements measured;
   data.explaining([&] {

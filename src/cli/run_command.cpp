@@ -15,6 +15,7 @@
 namespace troupe::cli {
 
 Status run_inference(const PipelineFlags& flags, const std::string& output_path, pipeline::Company* company) {
+  files_of(flags, nullptr).writes("--output", output_path).check();
   pipeline::DevicesFile devices_file{flags.devices.file, flags.devices.threads};
   PipelineOptions options = options_of(flags);
   const std::shared_ptr<const graph::Model> model = graph::load_onnx(flags.model);
@@ -63,6 +64,7 @@ Status run_inference(const PipelineFlags& flags, const std::string& output_path,
     throw;
   }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  writer->commit();
   bar.reset();
   const std::vector<pipeline::StageReport> stages = server.drain();
   pipeline::Report report = report_now();
@@ -70,7 +72,6 @@ Status run_inference(const PipelineFlags& flags, const std::string& output_path,
   for (const pipeline::Rebalance& rebalance : report.measured->rebalances) {
     if (!flags.quiet) fmt::print(stderr, "{}\n", describe(rebalance, "micro-batch"));
   }
-  writer->commit();
   report_file.write(report);
   observation_files.write(report, server.observer().recording());
   for (const pipeline::Division::Output& output : route->division.outputs) {

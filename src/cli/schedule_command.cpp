@@ -17,6 +17,7 @@
 #include "pipeline/schedule/generators.h"
 #include "pipeline/schedule/search.h"
 #include "pipeline/schedule/simulator.h"
+#include "pipeline/train/job_files.h"
 
 namespace troupe::cli {
 namespace {
@@ -117,6 +118,9 @@ std::string timeline_text(const Schedule& schedule, const pipeline::Timeline& ti
 }  // namespace
 
 void run_schedule(const ScheduleFlags& flags) {
+  pipeline::JobFiles files;
+  if (pipeline::names_schedule_file(flags.kind)) files.reads("schedule", flags.kind);
+  files.writes("--export", flags.export_path).writes("--html", flags.html).check();
   const Schedule schedule = flagged_schedule(flags);
   const pipeline::Costs costs = flagged_costs(flags, schedule.rank_of_stage);
   const auto timeline = pipeline::simulate(schedule, costs);

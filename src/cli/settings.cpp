@@ -8,26 +8,16 @@
 #include "io/file.h"
 #include "memory/devices.h"
 #include "pipeline/schedule/csv.h"
+#include "pipeline/train/job_settings.h"
 
 namespace troupe::cli {
 namespace {
 
-std::optional<graph::Loss> loss_of(const std::string& text) {
-  using Kind = graph::Loss::Kind;
-  constexpr std::string_view prefix = "output:";
-  if (text.empty()) return std::nullopt;
-  if (text == "cross-entropy") return graph::Loss{Kind::cross_entropy};
-  if (text == "mse") return graph::Loss{Kind::mean_squared_error};
-  if (text.starts_with(prefix)) return graph::Loss{Kind::model_output, text.substr(prefix.size())};
-  refuse("--loss is cross-entropy, mse or output:NAME, not {}", quote(text));
-}
-
 pipeline::Optimizer optimizer_of(const TrainingFlags& flags) {
   using Rule = kernels::Update::Rule;
-  const bool adamw = flags.optimizer == "adamw";
-  if (adamw && flags.momentum) refuse("--momentum is SGD's; give --optimizer sgd, or leave it out");
-  return {{.rule = adamw ? Rule::adamw : Rule::sgd,
-           .weight_decay = flags.weight_decay.value_or(adamw ? 0.01 : 0),
+  const Rule rule = flags.optimizer == "adamw" ? Rule::adamw : Rule::sgd;
+  return {{.rule = rule,
+           .weight_decay = flags.weight_decay.value_or(pipeline::default_weight_decay(rule)),
            .momentum = flags.momentum.value_or(0)},
           flags.clip_norm};
 }
@@ -57,6 +47,36 @@ std::vector<Device> devices_in(const std::string& file) {
   } catch (const Refusal& refusal) {
     refuse("{}: {}", quote(file), refusal.what());
   }
+}
+
+/// The part of a recipe that a checkpoint records. It is filled in member by member, since GCC 12 destroys a
+/// nested initializer twice if a later one throws.
+pipeline::Recipe recorded_part(const PipelineFlags& flags, const TrainingFlags& training) {
+  using Decay = pipeline::LearningRate::Decay;
+  pipeline::Recipe recipe;
+  recipe.choices.batch_size = training.batch_size;
+  recipe.choices.optimizer = optimizer_of(training);
+  recipe.whole = flags.whole;
+  if (!training.loss.empty()) recipe.loss = pipeline::parse_loss(training.loss);
+  if (!flags.outputs.empty()) recipe.output = flags.outputs.front();
+  recipe.shift_labels = training.shift_labels;
+  recipe.class_axis = training.class_axis;
+  recipe.labels = training.labels;
+  recipe.trainable = {training.trainable, training.freeze};
+  recipe.padding = padding_of(training.padding_rows);
+  recipe.loading = {!training.no_tie, training.tie, training.untie};
+  recipe.learning_rate = {training.learning_rate, training.warmup_steps,
+                          training.learning_rate_decay == "cosine" ? Decay::cosine : Decay::none};
+  recipe.steps = training.steps;
+  recipe.epochs = training.epochs;
+  recipe.shuffle = training.shuffle;
+  recipe.seed = training.seed;
+  if (!training.checkpoint.empty()) {
+    recipe.checkpoints = {training.checkpoint, training.checkpoint_every, training.keep,
+                          training.resume,     training.new_data,         training.checkpoint_minutes};
+  }
+  pipeline::apply_settings(training.kept, recipe);
+  return recipe;
 }
 
 }  // namespace
@@ -98,7 +118,7 @@ Shapes shapes_of(const std::string& flag, const std::vector<std::string>& texts)
 
 std::shared_ptr<const graph::Model> load_model(const PipelineFlags& flags, const TrainingFlags* training) {
   if (training == nullptr) return graph::load_onnx(flags.model);
-  return graph::load_onnx(flags.model, {!training->no_tie, training->tie, training->untie});
+  return graph::load_onnx(flags.model, recorded_part(flags, *training).loading);
 }
 
 PipelineOptions options_of(const PipelineFlags& flags) {
@@ -115,44 +135,60 @@ PipelineOptions options_of(const PipelineFlags& flags) {
 }
 
 pipeline::Recipe recipe_of(const PipelineFlags& flags, const TrainingFlags& training) {
-  using namespace pipeline;
   if (!flags.max_shapes.empty())
     refuse("--max-shape is for inference; every training batch has the data's shape");
   if (flags.outputs.size() > 1)
     refuse("the loss reads one output, but --outputs names {}", flags.outputs.size());
-  Recipe recipe{.choices = {.devices = devices_of(flags.devices),
-                            .batch_size = training.batch_size,
-                            .micro_batches = flags.micro_batches,
-                            .cuts = flags.cuts,
-                            .schedule = training.schedule,
-                            .chunks = training.chunks,
-                            .recomputation = training.recompute == "auto"
-                                                 ? std::nullopt
-                                                 : std::optional{parse_recomputation(training.recompute)},
-                            .optimizer = optimizer_of(training),
-                            .precision = flags.precision},
-                .whole = flags.whole,
-                .timeout = std::chrono::duration<double>{flags.timeout},
-                .slowdown_patience = std::chrono::duration<double>{flags.slowdown_patience},
-                .loss = loss_of(training.loss),
-                .output = flags.outputs.empty() ? "" : flags.outputs.front(),
-                .shift_labels = training.shift_labels,
-                .labels = training.labels,
-                .trainable = {training.trainable, training.freeze},
-                .padding = padding_of(training.padding_rows),
-                .learning_rate = {training.learning_rate, training.warmup_steps,
-                                  training.learning_rate_decay == "cosine" ? LearningRate::Decay::cosine
-                                                                           : LearningRate::Decay::none},
-                .steps = training.steps,
-                .epochs = training.epochs,
-                .shuffle = !training.no_shuffle,
-                .seed = training.seed};
+  pipeline::Recipe recipe = recorded_part(flags, training);
+  pipeline::TrainingChoices& choices = recipe.choices;
+  if (training.momentum && choices.optimizer.rule.rule == kernels::Update::Rule::adamw)
+    refuse("--momentum is SGD's; give --optimizer sgd, or leave it out");
+  choices.devices = devices_of(flags.devices);
+  choices.micro_batches = flags.micro_batches;
+  choices.cuts = flags.cuts;
+  choices.schedule = training.schedule;
+  if (pipeline::names_schedule_file(training.schedule))
+    choices.schedule = pipeline::read_schedule_csv(training.schedule);
+  choices.chunks = training.chunks;
+  if (training.recompute != "auto") choices.recomputation = pipeline::parse_recomputation(training.recompute);
+  choices.precision = flags.precision;
+  recipe.timeout = std::chrono::duration<double>{flags.timeout};
+  recipe.slowdown_patience = std::chrono::duration<double>{flags.slowdown_patience};
   recipe.observation = flags.observation;
-  if (names_schedule_file(training.schedule)) recipe.choices.schedule = read_schedule_csv(training.schedule);
-  if (!training.checkpoint.empty()) {
-    recipe.checkpoints = {training.checkpoint, training.checkpoint_every, training.keep, training.resume};
-  }
+  recipe.result.path = training.save;
+  if (!training.no_save)
+    recipe.result.fallback = std::filesystem::path{flags.model}.stem() += ".trained.onnx";
   return recipe;
+}
+
+pipeline::JobFiles files_of(const PipelineFlags& flags, const TrainingFlags* training) {
+  pipeline::JobFiles files;
+  const auto reads_data = [&](const std::vector<std::string>& arguments) {
+    // A path may hold '=' too, so whatever could be the FILE of NAME=FILE counts.
+    for (const std::string& argument : arguments) {
+      files.reads("data", argument);
+      for (std::size_t at = argument.find('='); at != std::string::npos; at = argument.find('=', at + 1))
+        files.reads("data", argument.substr(at + 1));
+    }
+  };
+  reads_data(flags.data);
+  if (training != nullptr) {
+    reads_data(training->evaluation_data);
+    if (pipeline::names_schedule_file(training->schedule)) files.reads("schedule", training->schedule);
+  }
+  const std::filesystem::path model = flags.model;
+  const PlanningFlags& planning = flags.planning;
+  files.reads_models({&model, 1}).reads("list of devices", flags.devices.file);
+  files.reads("plan", planning.plan)
+      .reads("profile", planning.profile)
+      .reads("node statistics", planning.node_statistics);
+  files.writes("--save-plan", planning.save_plan).writes("--save-profile", planning.save_profile);
+  files.writes("--node-stats", planning.save_node_statistics)
+      .writes("--memory-profile", planning.memory_profile);
+  files.writes_model("--annotate", planning.annotate)
+      .writes("--report", flags.report)
+      .writes(flags.observation);
+  return files;
 }
 
 }  // namespace troupe::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "pipeline/train/job_files.h"
 #include "pipeline/train/recipe.h"
 #include "troupe/pipeline_options.h"
 
@@ -21,5 +22,8 @@ std::shared_ptr<const graph::Model> load_model(const PipelineFlags& flags, const
 
 PipelineOptions options_of(const PipelineFlags& flags);
 pipeline::Recipe recipe_of(const PipelineFlags& flags, const TrainingFlags& training);
+
+/// The files that the flags name, but for `--output`, `--save` and `--checkpoint`. `training` may be null.
+pipeline::JobFiles files_of(const PipelineFlags& flags, const TrainingFlags* training);
 
 }  // namespace troupe::cli

@@ -8,7 +8,6 @@
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
 #include "cli/training_summary.h"
-#include "graph/onnx/onnx.h"
 #include "pipeline/report/observation_files.h"
 #include "pipeline/run/devices_file.h"
 #include "pipeline/train/course.h"
@@ -16,12 +15,15 @@
 namespace troupe::cli {
 namespace {
 
-void save_model(const pipeline::Objective& objective, pipeline::Trainer& trainer, const std::string& path) {
-  graph::save_onnx(objective.model(), path, [&](graph::ParameterIndex index) -> graph::TrainedBytes {
-    if (!objective.changed()[index]) return nullptr;
-    return
-        [&, index](const memory::ByteSink& sink) { read_trained(trainer, objective.model(), index, sink); };
-  });
+void check_files(const PipelineFlags& flags, const TrainingFlags& training,
+                 const pipeline::ResultPolicy& result) {
+  pipeline::JobFiles files = files_of(flags, &training);
+  files.writes_model("--save", result.path).keeps_checkpoints(training.checkpoint);
+  // If that name is taken, the model gets another.
+  std::error_code ignored;
+  if (result.path.empty() && !std::filesystem::exists(result.fallback, ignored))
+    files.writes("the trained model", result.fallback);
+  files.check();
 }
 
 /// Runs the course, showing its progress, noting its losses, and following the file of devices.
@@ -60,6 +62,12 @@ bool follow(pipeline::Course& course, pipeline::Trainer& trainer, pipeline::Devi
              bar.clear();
              if (!quiet) fmt::print(stderr, "Wrote the checkpoint {}\n", printable(path.string()));
            },
+       .saved =
+           [&](const std::filesystem::path& path) {
+             bar.clear();
+             fmt::print("Saved {} after {}.\n", printable(path.string()),
+                        counted(course.steps_done(), "step"));
+           },
        .should_stop =
            [&] { return StopSignals::received || (company != nullptr && company->is_asked_to_stop()); }});
 }
@@ -69,16 +77,16 @@ bool follow(pipeline::Course& course, pipeline::Trainer& trainer, pipeline::Devi
 Status run_training(const PipelineFlags& flags, const TrainingFlags& training, pipeline::Company* company) {
   pipeline::DevicesFile devices_file{flags.devices.file, flags.devices.threads};
   pipeline::Recipe recipe = recipe_of(flags, training);
+  check_files(flags, training, recipe.result);
   const std::shared_ptr<const graph::Model> model = load_model(flags, &training);
-  const Data data{*model, flags.data, flags, training.labels};
+  const Data data{*model, flags.data, flags, recipe.labels};
   pipeline::Course::Data sets{data.tensors()};
   if (!training.evaluation_data.empty())
-    sets.evaluation = Data{*model, training.evaluation_data, flags, training.labels}.tensors();
+    sets.evaluation = Data{*model, training.evaluation_data, flags, recipe.labels}.tensors();
   ReportFile report_file{flags.report};
   pipeline::ObservationFiles observation_files{flags.observation, flags.model};
   PlanningFiles planning{flags, *model};
   planning.guide(recipe.choices);
-  if (!training.save.empty()) const io::OutputFile can_be_made{training.save};
 
   const std::shared_ptr<pipeline::Peers> peers = peers_for(*model, flags, company);
   std::optional<pipeline::Course> course;
@@ -112,11 +120,9 @@ Status run_training(const PipelineFlags& flags, const TrainingFlags& training, p
   if (!losses.empty()) {
     fmt::print("Trained {} in {:.3g} s; the loss went from {:.6f} to {:.6f}.\n",
                counted(losses.size(), "step"), report.measured->seconds, losses.front(), losses.back());
-  }
-  // With no checkpoint, the model is the only place for an interrupted job's work.
-  if (!training.save.empty() && (complete || !recipe.checkpoints)) {
-    save_model(course->objective(), trainer, training.save);
-    fmt::print("Saved {}\n", printable(training.save));
+  } else if (course->steps_done() > 0) {
+    fmt::print("Trained no further: {} are done already; --steps or --epochs gives the total.\n",
+               counted(course->steps_done(), "step"));
   }
   observation_files.write(report, course->observer().recording());
   if (!complete)

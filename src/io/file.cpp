@@ -60,15 +60,15 @@ void write_at(const Descriptor& file, const fs::path& path, std::size_t offset,
 
 Descriptor open_to_read(const fs::path& path, int flags, struct stat& status) {
   Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)};
-  if (!file || ::fstat(file.number(), &status) != 0) cannot<Refusal>("open", path);
-  if (S_ISDIR(status.st_mode)) refuse("{} is a folder, not a file", quote(path.string()));
+  if (!file || ::fstat(file.number(), &status) != 0) cannot<Unreadable>("open", path);
+  if (S_ISDIR(status.st_mode)) throw Unreadable{quote(path.string()) + " is a folder, not a file"};
   return file;
 }
 
 void refuse_lfs_pointer(const fs::path& path, std::string_view start) {
   if (start.starts_with("version https://git-lfs.github.com/spec/")) {
-    refuse("{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
-           quote(path.string()));
+    throw Unreadable{quote(path.string()) +
+                     " is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"};
   }
 }
 
@@ -131,7 +131,7 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)) {
   // Without O_NONBLOCK, opening a pipe that nobody writes to would wait for ever.
   descriptor_ = open_to_read(path_, O_NONBLOCK, status);
   if (!S_ISREG(status.st_mode)) {
-    refuse("{} is a pipe or device; save it as a file first", quote(path_.string()));
+    throw Unreadable{quote(path_.string()) + " is a pipe or device; save it as a file first"};
   }
   size_ = static_cast<std::size_t>(status.st_size);
   constexpr std::size_t pointer_bytes_max = 1024;
@@ -211,6 +211,31 @@ void OutputFile::commit() {
   draft_.clear();
   sync_folder(target_.parent_path());
 }
+
+fs::path entry_written_by(const fs::path& path) try {
+  if (fs::is_other(fs::status(path))) return {};
+  const fs::path entry = follow_links(path);
+  return entry.empty() ? entry : fs::weakly_canonical(entry);
+} catch (const fs::filesystem_error&) {
+  return {};
+}
+
+UnusedPath::UnusedPath(const fs::path& wanted) : path_(wanted) {
+  for (int number = 2;; ++number) {
+    claim_ = path_.parent_path() / fmt::format(".troupe-{}.partial", path_.filename().string());
+    if (create(claim_, usual_mode)) {
+      std::error_code ignored;
+      if (!fs::exists(fs::symlink_status(path_, ignored))) return;
+      ::unlink(claim_.c_str());
+    } else if (errno != EEXIST) {
+      cannot<Refusal>("write", path_);
+    }
+    path_.replace_filename(
+        fmt::format("{}-{}{}", wanted.stem().string(), number, wanted.extension().string()));
+  }
+}
+
+UnusedPath::~UnusedPath() { ::unlink(claim_.c_str()); }
 
 ScratchFile::ScratchFile() : folder_(temporary_folder()), descriptor_(create_scratch(folder_)) {}
 

@@ -8,8 +8,15 @@
 #include <utility>
 
 #include "base/immovable.h"
+#include "troupe/error.h"
 
 namespace troupe::io {
+
+/// A file's contents cannot be reached, which says nothing against them.
+class Unreadable : public Refusal {
+ public:
+  using Refusal::Refusal;
+};
 
 /// Owns a file descriptor. A negative one stands for none.
 class Descriptor {
@@ -32,7 +39,7 @@ class Descriptor {
 /// A file to read parts of, from any thread. Every error names the file.
 class InputFile {
  public:
-  /// Throws Refusal unless `path` is a readable, regular file, and for a Git LFS pointer.
+  /// Throws Unreadable unless `path` is a readable, regular file, and for a Git LFS pointer.
   explicit InputFile(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
@@ -73,6 +80,25 @@ class OutputFile : Immovable {
   std::filesystem::path target_;  ///< `path_` with links resolved; empty for a pipe or device.
   std::filesystem::path draft_;   ///< Where the contents lie meanwhile, if that place has a name.
   Descriptor descriptor_;
+};
+
+/// The one spelling of the folder entry that an OutputFile would make or replace. It is empty for a pipe or
+/// device, and for a path that cannot be followed.
+std::filesystem::path entry_written_by(const std::filesystem::path& path);
+
+/// The first of "a.onnx", "a-2.onnx", "a-3.onnx" and so on that nothing has. While this lives, no other
+/// UnusedPath takes it, in any process.
+class UnusedPath : Immovable {
+ public:
+  /// Throws Refusal if the folder cannot be written.
+  explicit UnusedPath(const std::filesystem::path& wanted);
+  ~UnusedPath();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path claim_;
 };
 
 /// Room in the temporary folder for what is too large for memory. It has no name, so it cannot be left

@@ -207,7 +207,7 @@ TEST(Training, FollowsTheUsersSourceAndRates) {
   EXPECT_EQ(trainer.step(column({2, 2})), -5);
   EXPECT_EQ(trainer.statistics().back().device, 2);
   EXPECT_THAT(trainer.report(), testing::HasSubstr("-0.75"));
-  EXPECT_ERROR("diverged", trainer.step(column({NAN, 1})));
+  EXPECT_ERROR("diverged", trainer.step(column({INFINITY, 1})));
   EXPECT_ERROR("diverged", trainer.model());
 }
 

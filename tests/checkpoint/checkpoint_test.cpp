@@ -169,11 +169,9 @@ TEST(Checkpoints, FallBackPastAnyDamage) {
       [](const fs::path& path) { replace_in(path / "tensors.safetensors", "I64", "F64"); },
       [](const fs::path& path) { replace_in(path / "tensors.safetensors", "moment", "mement"); },
       [](const fs::path& path) { fs::resize_file(path / "tensors.safetensors", 150); },
-      [](const fs::path& path) { fs::remove(path / "tensors.safetensors"); },
       [](const fs::path& path) { replace_in(path / "manifest.json", "\"step\": 2", "\"step\": 3"); },
       [](const fs::path& path) { replace_in(path / "manifest.json", "\"step\": 2", "\"step\": []"); },
       [](const fs::path& path) { fs::resize_file(path / "manifest.json", 0); },
-      [](const fs::path& path) { fs::remove(path / "manifest.json"); },
   };
   for (const auto& damage : damages) {
     const TemporaryFolder root;
@@ -189,13 +187,48 @@ TEST(Checkpoints, FallBackPastAnyDamage) {
   }
 }
 
+TEST(Checkpoints, ThatLackAFileArePassedOverAndKept) {
+  for (const char* name : {"tensors.safetensors", "manifest.json"}) {
+    const TemporaryFolder root;
+    CheckpointFolder folder{root.path(), 1};
+    const fs::path first = write_step(folder, 1);
+    fs::copy(first, root / "000002-step-1");
+    fs::remove(root / "000002-step-1" / name);
+    ::testing::internal::CaptureStderr();
+    EXPECT_EQ(folder.latest().value().path, first);
+    EXPECT_NE(::testing::internal::GetCapturedStderr().find("000002-step-1"), std::string::npos);
+    write_step(folder, 2);
+    EXPECT_EQ(entries_of(root.path()), (Entries{".lock", "000002-step-1", "000003-step-2"}));
+  }
+}
+
+TEST(Checkpoints, ThatCannotBeReadAreNeitherPassedOverNorRemoved) {
+  for (const std::string name : {"/tensors.safetensors", "/manifest.json", ""}) {
+    const TemporaryFolder root;
+    CheckpointFolder folder{root / "job", 2};
+    write_step(folder, 1);
+    const fs::path linked = write_step(folder, 2).string() + name;
+    fs::rename(linked, root / "away");
+    fs::create_symlink(root / "mounted", linked);
+    EXPECT_REFUSAL("000002-step-2\" cannot be read", folder.latest());
+    for (const std::int64_t step : {3, 4, 5}) write_step(folder, step);
+    EXPECT_EQ(entries_of(root / "job"),
+              (Entries{".lock", "000002-step-2", "000004-step-4", "000005-step-5"}));
+
+    fs::remove_all(root / "job/000004-step-4");
+    fs::remove_all(root / "job/000005-step-5");
+    fs::rename(root / "away", root / "mounted");
+    EXPECT_EQ(latest_step(folder), 2);
+  }
+}
+
 TEST(Checkpoints, AreNotPassedOverWhenNewerOrAllDamaged) {
   const TemporaryFolder root;
   CheckpointFolder folder{root.path(), 2};
   const fs::path first = write_step(folder, 1);
   const fs::path second = write_step(folder, 2);
-  replace_in(second / "manifest.json", "\"format\": 1", "\"format\": 2");
-  EXPECT_REFUSAL("has checkpoint format 2, but this troupe reads only up to format 1", folder.latest());
+  replace_in(second / "manifest.json", "\"format\": 2", "\"format\": 3");
+  EXPECT_REFUSAL("has checkpoint format 3, but this troupe reads only up to format 2", folder.latest());
   fs::remove_all(second);
   fs::remove(first / "manifest.json");
   EXPECT_REFUSAL("every checkpoint", folder.latest());
@@ -258,6 +291,28 @@ TEST(Checkpoints, OfFormat1StillOpen) {
   EXPECT_EQ(latest_step(folder), 120);
   replace_in(root / "000007-step-120/manifest.json", "{\n  \"batch_size\"", "\uFEFF{\r\n\t\"batch_size\"");
   EXPECT_EQ(latest_step(folder), 120);
+}
+
+TEST(Checkpoints, OfFormat2OpenWholeAndAreWhatIsWritten) {
+  JobState state = state_at(120);
+  state.precision = Precision::bf16;
+  state.settings = {{"lr", "0.02"}, {"freeze", R"(["head.*"])"}, {"clip-norm", "null"}};
+  state.operators = 7;
+  state.frozen = {{"head", 8}};
+  state.data = {{"x", 9}};
+  state.met_bad_data = true;
+
+  const TemporaryFolder root;
+  fs::copy(fs::path{CHECKPOINT_SAMPLES} / "format-2", root.path(), fs::copy_options::recursive);
+  CheckpointFolder folder{root.path(), 2};
+  const Checkpoint sample = folder.latest().value();
+  EXPECT_TRUE(sample.state == state);
+  const Tensor tensor = io::load(sample.tensors.at("w"));
+  EXPECT_EQ(numbers_of(tensor), (Numbers{120, 120}));
+
+  const auto draft = folder.begin(state, {{"w", tensor.type()}, {"w.moment", tensor.type()}});
+  for (const char* name : {"w", "w.moment"}) draft->sink(name)(0, tensor.bytes());
+  EXPECT_EQ(contents_of(draft->commit() / "manifest.json"), contents_of(sample.path / "manifest.json"));
 }
 
 }  // namespace

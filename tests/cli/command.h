@@ -29,7 +29,9 @@ class Command : public testing::Test {
   /// Arguments are separated by spaces.
   static Outcome troupe(const std::string& line) {
     std::vector<std::string> arguments;
-    for (const std::string_view word : split(line, ' ')) arguments.emplace_back(word);
+    for (const std::string_view word : split(line, ' ')) {
+      if (!word.empty()) arguments.emplace_back(word);
+    }
     testing::internal::CaptureStdout();
     testing::internal::CaptureStderr();
     const int status = run_command_line(std::move(arguments));

@@ -139,6 +139,62 @@ TEST_F(Files, WhatLiesBeyondALimitIsRefused) {
   expect_exit(2, "plan model.onnx --set condition=1", "nested more than 32 deep");
 }
 
+TEST_F(Files, NoOutputReplacesAnInput) {
+  namespace fs = std::filesystem;
+  test::OnnxFile file = product("n");
+  file.data_file = "weights.bin";
+  file.save("model.onnx");
+  const Tensor x = test::random_floats({4, 2}, 1);
+  for (const char* name : {"in.npz", "eval.npz"})
+    io::save(name, {{"x", x}, {"labels", test::random_integers({4}, 2, 2)}});
+  io::save("x.npy", {{"x", x}});
+  io::write_file("devices.txt", "cpu");
+  io::write_file("own.csv", "0F0,0B0\n");
+  reported(train_ + " --checkpoint kept");
+  fs::create_directory_symlink(".", "here");
+  fs::create_symlink("in.npz", "link.npz");
+  fs::create_hard_link("in.npz", "twin.npz");
+  fs::copy_file("x.npy", "request-0_micro-0_node-0_MatMul-0_input-0.npy");
+  const std::string before = contents_of("in.npz") + contents_of("model.onnx") + contents_of("weights.bin");
+
+  const auto expect_refused = [](const std::string& line) {
+    expect_exit(2, line, "would replace the job's own");
+  };
+  const std::string run = "run model.onnx --input in.npz";
+  const std::string plan = "plan model.onnx --input in.npz";
+  const std::string profile = "profile model.onnx --input in.npz";
+  for (const std::string data :
+       {"in.npz", "./in.npz", "kept/../in.npz", "here/in.npz", "link.npz", "twin.npz", "weights.bin"}) {
+    expect_refused(fmt::format("{} --output {}", run, data));
+    expect_refused(fmt::format("{} --save {}", train_, data));
+    expect_refused(fmt::format("{} --annotate {}", plan, data));
+  }
+  for (const char* input : {"in.npz", "model.onnx", "weights.bin"}) {
+    for (const char* flag : {"--report", "--html", "--save-plan", "--memory-profile"}) {
+      for (const std::string& job : {run_, train_, plan})
+        expect_refused(fmt::format("{} {} {}", job, flag, input));
+    }
+    expect_refused(fmt::format("{} --trace {}", train_, input));
+    expect_refused(fmt::format("{} --save-profile {}", profile, input));
+    expect_refused(fmt::format("{} --node-stats {}", profile, input));
+  }
+  expect_refused("run model.onnx --input x=x.npy --output x.npy");
+  expect_refused(
+      "run model.onnx --input request-0_micro-0_node-0_MatMul-0_input-0.npy --output y.npy --dump * "
+      "--dump-dir here");
+  expect_refused(train_ + " --eval-data eval.npz --save eval.npz");
+  expect_refused(train_ + " --schedule own.csv --report own.csv");
+  expect_refused(train_ + " --checkpoint kept --resume --report kept/000001-step-1/manifest.json");
+  expect_refused("schedule own.csv --html own.csv");
+  expect_refused("demo --devices-file devices.txt --report devices.txt");
+  EXPECT_TRUE(contents_of("in.npz") + contents_of("model.onnx") + contents_of("weights.bin") == before);
+
+  expect_exit(2, train_ + " --save new.onnx --report here/new.onnx", "would both be written");
+  expect_exit(2, train_ + " --report model.trained.onnx", "would both be written");
+  reported(run_ + " --trace /dev/null --html /dev/null");
+  reported(train_ + " --save model.onnx");
+}
+
 TEST_F(Files, AFullDiskChangesNoFile) {
   test::tiny_gpt().save("gpt.onnx");
   io::save("text.npz", {{"input_ids", test::random_integers({8, 16}, 1, 32)},
@@ -150,9 +206,9 @@ TEST_F(Files, AFullDiskChangesNoFile) {
                                        run + "out.npy",
                                        run + "out.safetensors",
                                        train + "2 --save gpt.onnx",
-                                       train + "200 --report long.json",
-                                       train + "2 --trace trace.json",
-                                       train + "2 --html page.html"};
+                                       train + "200 --no-save --report long.json",
+                                       train + "2 --no-save --trace trace.json",
+                                       train + "2 --no-save --html page.html"};
   for (const std::string& line : lines) ASSERT_EQ(troupe(line).status, 0) << line;
   ASSERT_EQ(troupe(train + "2" + checkpointing).status, 0);
   const auto before = everything_in(".");
@@ -163,7 +219,7 @@ TEST_F(Files, AFullDiskChangesNoFile) {
   }
   EXPECT_TRUE(everything_in(".") == before);
   EXPECT_EQ(reported(train + "4" + checkpointing)["first_step"], 2);
-  expect_exit(1, train + "2 --report /dev/full", "No space left");
+  expect_exit(1, train + "2 --no-save --report /dev/full", "No space left");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "pipeline/api/wiring.h"
+#include "pipeline/train/job_files.h"
 
 namespace troupe::api {
 namespace {
@@ -30,7 +31,7 @@ bool has_free_inner_size(const graph::ModelInput& input) {
 }  // namespace
 
 Assembly::Assembly(const Definition& definition, bool for_training)
-    : training(for_training), is_trained(!definition.trained.empty()) {
+    : onnx_files(definition.onnx_files), training(for_training), is_trained(!definition.trained.empty()) {
   if (definition.bodies.empty()) refuse("the model has no stages");
   inputs = find_inputs(definition);
   optional_inputs = find_optional_inputs(definition);
@@ -80,6 +81,7 @@ void Assembly::check_weights() const {
 }
 
 void Assembly::check(const PipelineOptions& options, std::size_t device_count) const {
+  pipeline::JobFiles{}.reads_models(onnx_files).writes(options.observation).check();
   for (const Part& part : parts) {
     const Wiring& wiring = part.body->wiring;
     if (wiring.device && (*wiring.device < 0 || std::cmp_greater_equal(*wiring.device, device_count))) {

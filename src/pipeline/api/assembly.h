@@ -24,7 +24,8 @@ class Assembly final : public graph::Model {
   graph::Graph lower(const graph::Binding& binding) const override;
   void check_weights() const override;
 
-  /// Throws Refusal for a pin beyond the devices, and for types and shapes that do not suit the stages.
+  /// Throws Refusal for a pin beyond the devices, for types and shapes that do not suit the stages, and for a
+  /// trace or a page that would replace one of the model's files.
   void check(const PipelineOptions& options, std::size_t device_count) const;
 
   /// The types of the wanted tensors for some inputs that suit, which are `shapes` as far as those go. Gives
@@ -32,6 +33,7 @@ class Assembly final : public graph::Model {
   std::optional<io::TensorTypes> probe(const Shapes& shapes, const std::vector<std::string>& wanted) const;
 
   std::vector<Part> parts;
+  std::vector<std::filesystem::path> onnx_files;
   bool training;
   bool is_trained;             ///< A Trainer gave it, so it is served and saved for inference.
   std::vector<bool> replaced;  ///< By parameter: whether the definition has trained values for it.

@@ -48,7 +48,8 @@ std::shared_ptr<const Body> make_custom_body(Wiring wiring, std::shared_ptr<Stag
 struct Definition {
   std::vector<graph::ModelInput> inputs;
   std::vector<std::shared_ptr<const Body>> bodies;
-  Tensors trained;  ///< Weights that replace their first values.
+  std::vector<std::filesystem::path> onnx_files;  ///< Those that the bodies were loaded from.
+  Tensors trained;                                ///< Weights that replace their first values.
 };
 
 /// Runs `action`, and puts the stage's name before any error of its.

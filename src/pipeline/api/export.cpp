@@ -10,6 +10,7 @@
 #include "graph/onnx/onnx_model.h"
 #include "io/tensor_proto.h"
 #include "pipeline/api/formula_body.h"
+#include "pipeline/train/job_files.h"
 
 namespace troupe::api {
 namespace {
@@ -154,6 +155,7 @@ Parts parts_named(const Assembly& assembly, const std::vector<std::string>& stag
 void save_stages(const Assembly& assembly, const std::filesystem::path& path,
                  const std::vector<std::string>& stages, const Shapes& shapes,
                  const graph::TrainedContents& trained) {
+  pipeline::JobFiles{}.reads_models(assembly.onnx_files).writes_model("the model", path).check();
   const auto save = [&](const graph::Model& file, const std::vector<graph::ParameterIndex>& indices) {
     const auto contents = [&](graph::ParameterIndex own) -> graph::TrainedBytes {
       if (graph::TrainedBytes bytes = trained ? trained(indices[own]) : nullptr) return bytes;

@@ -43,6 +43,8 @@ pipeline::Terms terms_of_options(const PipelineOptions& options) {
 pipeline::Terms terms_of_training(const TrainingOptions& training) {
   return {{"loss", fmt::format("{} of {}", static_cast<int>(training.loss), training.output)},
           {"labels", training.labels + (training.shift_labels ? ", shifted" : "")},
+          {"allow_unshifted_labels", training.allow_unshifted_labels ? "true" : "false"},
+          {"class_axis", text_of(training.class_axis)},
           {"optimizer", training.optimizer == TrainingOptions::Optimizer::sgd ? "sgd" : "adamw"},
           {"learning_rate", text_of(training.learning_rate)},
           {"weight_decay", text_of(training.weight_decay)},

@@ -49,6 +49,7 @@ Model& Model::add(const Wiring& wiring, const std::filesystem::path& onnx_file, 
     return api::make_onnx_body(std::move(own),
                                graph::load_onnx(onnx_file, {options.tie_copies, options.tie, options.untie}));
   });
+  edit().onnx_files.push_back(std::filesystem::absolute(onnx_file));
   return *this;
 }
 

@@ -14,6 +14,7 @@
 #include "pipeline/api/statistics.h"
 #include "pipeline/report/observation_files.h"
 #include "pipeline/run/server.h"
+#include "pipeline/train/job_files.h"
 #include "troupe/ranks.h"
 
 namespace troupe {
@@ -146,8 +147,10 @@ class Pipeline::Implementation {
   pipeline::Server server_;
 };
 
-Pipeline::Pipeline(const std::filesystem::path& onnx_file, PipelineOptions options)
-    : implementation_(std::make_unique<Implementation>(graph::load_onnx(onnx_file), std::move(options))) {}
+Pipeline::Pipeline(const std::filesystem::path& onnx_file, PipelineOptions options) {
+  pipeline::JobFiles{}.reads_models({&onnx_file, 1}).writes(options.observation).check();
+  implementation_ = std::make_unique<Implementation>(graph::load_onnx(onnx_file), std::move(options));
+}
 
 Pipeline::Pipeline(const Model& model, PipelineOptions options) {
   const auto assembly = std::make_shared<const api::Assembly>(*model.definition_, false);

@@ -12,12 +12,13 @@ pipeline::Optimizer optimizer_of(const TrainingOptions& training) {
   using Rule = kernels::Update::Rule;
   const bool adamw = training.optimizer == TrainingOptions::Optimizer::adamw;
   if (adamw && training.momentum != 0) refuse("momentum is SGD's, but the optimizer is AdamW");
-  const double weight_decay = training.weight_decay.value_or(adamw ? 0.01 : 0);
+  const Rule rule = adamw ? Rule::adamw : Rule::sgd;
+  const double weight_decay = training.weight_decay.value_or(pipeline::default_weight_decay(rule));
   for (const double number : {weight_decay, training.momentum}) {
     if (!std::isfinite(number) || number < 0) refuse("weight decay and momentum cannot be {}", number);
   }
   if (!(training.clip_norm.value_or(1) > 0)) refuse("the norm to clip to cannot be {}", *training.clip_norm);
-  return {{adamw ? Rule::adamw : Rule::sgd, weight_decay, training.momentum}, training.clip_norm};
+  return {{rule, weight_decay, training.momentum}, training.clip_norm};
 }
 
 std::optional<graph::Loss> loss_of(const TrainingOptions& training) {
@@ -46,24 +47,27 @@ pipeline::Recipe recipe_of(const PipelineOptions& options, const TrainingOptions
   if (options.micro_batches < 0) refuse("the number of micro-batches cannot be {}", options.micro_batches);
   if (!options.outputs.empty())
     refuse("a trainer computes only what its loss reads; name that in the training options");
-  pipeline::Recipe recipe{.choices = {.devices = options.devices,
-                                      .micro_batches = options.micro_batches,
-                                      .cuts = options.cuts,
-                                      .schedule = training.schedule,
-                                      .recomputation = recomputation_of(training.recompute),
-                                      .optimizer = optimizer_of(training),
-                                      .precision = options.precision},
-                          .whole = options.whole,
-                          .timeout = options.timeout,
-                          .loss = loss_of(training),
-                          .output = training.output,
-                          .shift_labels = training.shift_labels,
-                          .labels = training.labels,
-                          .trainable = {training.trainable, training.freeze},
-                          .learning_rate = {training.learning_rate},
-                          .seed = training.seed,
-                          .observation = options.observation};
+  // Member by member: GCC 12 destroys a nested initializer twice if a later one throws.
+  pipeline::Recipe recipe;
+  recipe.choices.devices = options.devices;
+  recipe.choices.micro_batches = options.micro_batches;
+  recipe.choices.cuts = options.cuts;
+  recipe.choices.schedule = training.schedule;
+  recipe.choices.recomputation = recomputation_of(training.recompute);
+  recipe.choices.optimizer = optimizer_of(training);
+  recipe.choices.precision = options.precision;
+  recipe.whole = options.whole;
+  recipe.timeout = options.timeout;
   recipe.slowdown_patience = options.slowdown_patience;
+  recipe.loss = loss_of(training);
+  recipe.output = training.output;
+  if (training.shift_labels || training.allow_unshifted_labels) recipe.shift_labels = training.shift_labels;
+  recipe.class_axis = training.class_axis;
+  recipe.labels = training.labels;
+  recipe.trainable = {training.trainable, training.freeze};
+  recipe.learning_rate.peak = training.learning_rate;
+  recipe.seed = training.seed;
+  recipe.observation = options.observation;
   if (!training.schedule_csv.empty())
     recipe.choices.schedule = pipeline::parse_schedule_csv(training.schedule_csv, "custom");
   return recipe;

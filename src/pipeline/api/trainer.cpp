@@ -13,6 +13,7 @@
 #include "pipeline/report/observation_files.h"
 #include "pipeline/report/training_report.h"
 #include "pipeline/run/capacities.h"
+#include "pipeline/train/data_check.h"
 #include "pipeline/train/snapshot.h"
 
 namespace troupe {
@@ -40,17 +41,9 @@ class Trainer::Implementation {
     }
   }
 
-  /// Plans if this is the first batch.
-  pipeline::Examples admit(const Tensors& batch) {
-    if (failure_) std::rethrow_exception(failure_);
-    // A step may outlast the call that brings its batch.
-    const io::StoredTensors data = api::stored_all(batch, api::host_copy);
-    const graph::Loss loss = trainer_ ? objective_->loss() : recipe_.loss_for(data);
-    pipeline::Examples examples =
-        pipeline::Examples::of(*assembly_, data, recipe_.labels, loss, recipe_.whole);
-    if (!trainer_) start(examples, loss);
-    check_like_first(examples);
-    return examples;
+  void prepare(const Tensors& batch) {
+    const pipeline::Examples examples = admit(batch);
+    if (!trainer_) start();
   }
 
   void run(const Source& source, const Listener& listener) {
@@ -122,22 +115,47 @@ class Trainer::Implementation {
   }
 
  private:
-  void start(const pipeline::Examples& examples, const graph::Loss& loss) {
-    recipe_.choices.batch_size = examples.batch.rows;
-    objective_.emplace(assembly_, loss, recipe_.trainable, examples, examples.batch.rows, recipe_.padding,
-                       recipe_.observation, recipe_.choices.precision.value());
-    first_ = examples;
-    trainer_.emplace(
-        pipeline::Trainer::Setup{.model = assembly_,
-                                 .loss = loss,
-                                 .plan = plan_training(*objective_, first_, nullptr, recipe_.choices),
-                                 .initial_state = pipeline::initial_state(assembly_),
-                                 .seed = recipe_.seed,
-                                 .timeout = recipe_.timeout,
-                                 .observer = observer_,
-                                 .premises = {{&*objective_, &first_, nullptr, recipe_.choices}},
-                                 .slowdown_patience = recipe_.slowdown_patience,
-                                 .peers = membership_.peers()});
+  /// Until a batch has been planned for, each one settles the objective anew.
+  pipeline::Examples admit(const Tensors& batch) {
+    if (failure_) std::rethrow_exception(failure_);
+    // A step may outlast the call that brings its batch.
+    io::StoredTensors data = api::stored_all(batch, api::host_copy);
+    for (auto& [name, tensor] : data) tensor.origin = quote(name);
+    const graph::Loss loss = trainer_ ? objective_->loss() : recipe_.loss_for(data);
+    pipeline::Examples examples =
+        pipeline::Examples::of(*assembly_, data, recipe_.labels, loss, recipe_.whole);
+    if (!trainer_) {
+      const std::int64_t rows = recipe_.choices.batch_size = examples.batch.rows;
+      objective_.emplace(assembly_, loss, recipe_.trainable, examples, rows, recipe_.padding,
+                         recipe_.observation, recipe_.choices.precision.value());
+      data_check_.emplace(*objective_, examples, rows, false);
+      first_ = examples;
+    }
+    check_like_first(examples);
+    return examples;
+  }
+
+  void start() {
+    // Made ahead: GCC 12 destroys a nested initializer twice if a later one throws.
+    pipeline::TrainingPlan plan = plan_training(*objective_, first_, nullptr, recipe_.choices);
+    const pipeline::Trainer::Premises premises{&*objective_, &first_, nullptr, recipe_.choices};
+    trainer_.emplace(pipeline::Trainer::Setup{.model = assembly_,
+                                              .loss = objective_->loss(),
+                                              .plan = std::move(plan),
+                                              .initial_state = pipeline::initial_state(assembly_),
+                                              .seed = recipe_.seed,
+                                              .timeout = recipe_.timeout,
+                                              .observer = observer_,
+                                              .premises = premises,
+                                              .slowdown_patience = recipe_.slowdown_patience,
+                                              .peers = membership_.peers()});
+  }
+
+  void check_values(const pipeline::Examples& examples) {
+    if (!is_loss_clear_) recipe_.check_loss_is_clear(examples, objective_->loss());
+    data_check_->check(examples, 0, examples.batch.rows);
+    // Labels that are all 0 do not show yet what they are.
+    is_loss_clear_ = is_loss_clear_ || largest_binary_label(examples) != 0;
   }
 
   void check_like_first(const pipeline::Examples& examples) const {
@@ -153,6 +171,8 @@ class Trainer::Implementation {
 
   std::future<pipeline::StepResult> start_step(const Tensors& batch) {
     pipeline::Examples examples = admit(batch);
+    check_values(examples);
+    if (!trainer_) start();
     const double rate = recipe_.learning_rate.peak * (rate_factor_ ? rate_factor_(started_count_) : 1);
     if (!std::isfinite(rate) || rate < 0)
       refuse("the learning rate of step {} cannot be {}", started_count_, rate);
@@ -195,6 +215,8 @@ class Trainer::Implementation {
   std::optional<pipeline::Objective> objective_;
   pipeline::Examples first_;  ///< The batch that it planned for.
   std::optional<pipeline::Trainer> trainer_;
+  std::optional<pipeline::DataCheck> data_check_;
+  bool is_loss_clear_ = false;
 
   std::int64_t started_count_ = 0;
   std::vector<double> losses_;
@@ -216,7 +238,7 @@ Trainer::~Trainer() = default;
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 
-void Trainer::prepare(const Tensors& batch) { implementation_->admit(batch); }
+void Trainer::prepare(const Tensors& batch) { implementation_->prepare(batch); }
 double Trainer::step(const Tensors& batch) { return implementation_->step(batch); }
 void Trainer::run(const Source& source, const Listener& listener) { implementation_->run(source, listener); }
 void Trainer::set_devices(std::vector<Device> devices) { implementation_->set_devices(std::move(devices)); }

@@ -17,6 +17,13 @@ Terms terms_in(const letters::Hello& hello) {
   return terms;
 }
 
+void add_terms(const Terms& terms, letters::Hello& hello) {
+  for (const auto& [name, value] : terms) {
+    hello.add_terms(name);
+    hello.add_terms(value);
+  }
+}
+
 void require_agreement(int rank, Terms theirs, Terms ours) {
   std::vector<std::string> names{version_term};  // First, since it explains any other difference.
   for (const Terms* terms : {&ours, &theirs}) {
@@ -76,10 +83,7 @@ void Company::agree(Terms terms) {
   terms[version_term] = TROUPE_VERSION;
   letters::Letter letter;
   letters::Hello& hello = *letter.mutable_hello() = describe_process();
-  for (const auto& [name, value] : terms) {
-    hello.add_terms(name);
-    hello.add_terms(value);
-  }
+  add_terms(terms, hello);
   if (!leads()) {
     mail.post(0, std::move(letter));
     await_letter(mail);
@@ -98,6 +102,14 @@ void Company::agree(Terms terms) {
   }
   for (const int rank : mail.correspondents()) mail.post(rank, letter_with(letters::WELCOME));
   census_ = std::make_unique<Census>(mail.roster(), std::move(hellos));
+}
+
+Terms Company::share(Terms terms) {
+  if (!leads()) return terms_in(await_letter(*mail_).letter.hello());
+  letters::Letter letter;
+  add_terms(terms, *letter.mutable_hello());
+  for (const int rank : mail_->correspondents()) mail_->post(rank, letter);
+  return terms;
 }
 
 std::vector<Device> Company::default_devices() const { return census_->default_devices(); }

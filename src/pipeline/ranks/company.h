@@ -32,6 +32,9 @@ class Company : Immovable {
   /// versions differ.
   void agree(Terms terms);
 
+  /// All ranks call it straight after an `agree`, and each gets what rank 0 gave.
+  Terms share(Terms terms);
+
   // For rank 0.
 
   std::vector<Device> default_devices() const;

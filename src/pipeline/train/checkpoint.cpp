@@ -46,12 +46,18 @@ std::optional<std::int64_t> serial_in(const std::string& name) {
 }
 
 /// By serial number, the latest first.
-std::multimap<std::int64_t, fs::path, std::greater<>> checkpoints_in(const fs::path& folder) {
+std::multimap<std::int64_t, fs::path, std::greater<>> checkpoints_in(const fs::path& folder,
+                                                                     std::error_code& error) {
   std::multimap<std::int64_t, fs::path, std::greater<>> found;
-  std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator{folder, error}) {
     if (const auto serial = serial_in(entry.path().filename().string())) found.emplace(*serial, entry.path());
   }
+  return found;
+}
+
+auto checkpoints_in(const fs::path& folder) {
+  std::error_code error;
+  auto found = checkpoints_in(folder, error);
   if (error) fail("cannot list {}: {}", quote(folder.string()), error.message());
   return found;
 }
@@ -74,7 +80,33 @@ io::Descriptor lock_folder(const fs::path& folder) {
   refuse("cannot keep checkpoints in {}: {}", quote(folder.string()), error.message());
 }
 
-/// Throws Refusal for any damage.
+/// Whether its folder is there, and has no entry for one of the files. A link to nowhere is an entry.
+bool lacks_a_file(const fs::path& path) {
+  std::error_code ignored;
+  const auto lacks = [&](std::string_view name) {
+    return fs::symlink_status(path / name, ignored).type() == fs::file_type::not_found;
+  };
+  return fs::is_directory(path, ignored) && (lacks(manifest_name) || lacks(tensors_name));
+}
+
+/// What cannot be read may be the best checkpoint there is, on a disk that is away.
+bool is_readable(const fs::path& path) {
+  try {
+    const io::InputFile tensors{path / tensors_name};
+    read_manifest(path / manifest_name);
+  } catch (const io::Unreadable&) {
+    return false;
+  } catch (const NewerFormat&) {
+    return false;
+  } catch (const Refusal&) {
+    return true;  // It was read, and is damaged.
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
+/// Throws io::Unreadable, NewerFormat, or another Refusal for damage.
 Checkpoint open_verified(const fs::path& path) {
   const Manifest manifest = read_manifest(path / manifest_name);
   const io::Catalog catalog = io::open_tensors(path / tensors_name);
@@ -92,6 +124,26 @@ Checkpoint open_verified(const fs::path& path) {
 
 }  // namespace
 
+std::optional<JobState> latest_state_in(const fs::path& folder) {
+  std::error_code ignored;
+  for (const auto& [serial, path] : checkpoints_in(folder, ignored)) {
+    try {
+      return read_manifest(path / manifest_name).state;
+    } catch (const Error&) {
+      continue;  // CheckpointFolder::latest reports it.
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<fs::path> checkpoint_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const auto& [serial, path] : checkpoints_in(folder, ignored))
+    files.insert(files.end(), {path / manifest_name, path / tensors_name});
+  return files;
+}
+
 CheckpointFolder::CheckpointFolder(fs::path path, int keep) : path_(std::move(path)), keep_(keep) {
   if (keep < 1) refuse("at least 1 checkpoint must be kept, not {}", keep);
   lock_ = lock_folder(path_);
@@ -108,13 +160,21 @@ std::optional<Checkpoint> CheckpointFolder::latest() {
       return open_verified(path);
     } catch (const NewerFormat&) {
       throw;
+    } catch (const io::Unreadable& cause) {
+      if (!lacks_a_file(path)) {
+        refuse(
+            "the checkpoint {} cannot be read: {}; make it readable, or move it away to go on from the one "
+            "before",
+            quote(path.string()), cause.what());
+      }
+      log::warning("skipping an incomplete checkpoint: {}", cause.what());
     } catch (const Refusal& damage) {
       log::warning("skipping a damaged checkpoint: {}", damage.what());
       damaged_.insert(path);
     }
   }
   if (candidates.empty()) return std::nullopt;
-  refuse("every checkpoint in {} is damaged; restore one, or move them away to start afresh",
+  refuse("every checkpoint in {} is damaged or incomplete; restore one, or move them away to start afresh",
          quote(path_.string()));
 }
 
@@ -134,7 +194,7 @@ std::unique_ptr<CheckpointFolder::Draft> CheckpointFolder::begin(const JobState&
 void CheckpointFolder::remove_surplus() {
   int kept = 0;
   for (const auto& [serial, path] : checkpoints_in(path_)) {
-    if (!damaged_.contains(path) && ++kept <= keep_) continue;
+    if (!is_readable(path) || (!damaged_.contains(path) && ++kept <= keep_)) continue;
     std::error_code error;
     fs::rename(path, path_ / staging_name, error);
     if (!error) fs::remove_all(path_ / staging_name, error);

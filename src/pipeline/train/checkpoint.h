@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "base/immovable.h"
 #include "io/file.h"
@@ -16,6 +18,12 @@
 #include "troupe/precision.h"
 
 namespace troupe::pipeline {
+
+/// JSON values, by the names of their flags.
+using JobSettings = std::map<std::string, std::string>;
+
+/// By tensor.
+using Checksums = std::map<std::string, std::uint32_t>;
 
 /// What a job needs besides its tensors to go on exactly as it would have, on any devices.
 struct JobState {
@@ -28,6 +36,15 @@ struct JobState {
   std::string optimizer;  ///< The rule that the optimizer's tensors belong to, such as "adamw".
   Precision precision = Precision::model;
 
+  // Format 1 has none of these.
+  JobSettings settings;
+  std::uint32_t operators = 0;  ///< graph::checksum_of_operators.
+  Checksums frozen;
+  Checksums data;
+  bool met_bad_data = false;  ///< Then `data` covers only the rows that were used, so the rest can be mended.
+
+  bool knows_its_job() const { return !settings.empty(); }
+
   friend bool operator==(const JobState&, const JobState&) = default;
 };
 
@@ -37,6 +54,12 @@ struct Checkpoint {
   JobState state;
   io::StoredTensors tensors;
 };
+
+/// What the latest manifest in a folder says, of those that can be read. It takes no lock.
+std::optional<JobState> latest_state_in(const std::filesystem::path& folder);
+
+/// The files of all checkpoints in a folder, which need not exist.
+std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& folder);
 
 /// A job's checkpoints. No failure or kill, at any moment, costs the last good one. One thread uses it at a
 /// time.
@@ -51,7 +74,8 @@ class CheckpointFolder : Immovable {
   bool empty() const;
 
   /// The latest intact checkpoint, with a warning for each later, damaged one; nothing if the folder is
-  /// empty. Throws Refusal if all are damaged, and on meeting one of a newer format.
+  /// empty. Throws Refusal if all are damaged, and on meeting one that is of a newer format or cannot be
+  /// read.
   std::optional<Checkpoint> latest();
 
   /// Starts the next checkpoint. There is one draft at a time, and it must not outlive the folder.

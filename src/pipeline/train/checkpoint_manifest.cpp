@@ -11,11 +11,11 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int manifest_format = 1;
+constexpr int manifest_format = 2;
 
 /// Names each field of the state once, for writing and reading alike.
 template <class State, class Visit>
-void for_each_field(State& state, Visit visit) {
+void for_each_field(State& state, std::int64_t format, Visit visit) {
   visit("step", state.step);
   visit("data_position", state.data_position);
   visit("data_rows", state.data_rows);
@@ -25,23 +25,31 @@ void for_each_field(State& state, Visit visit) {
   visit("micro_batches", state.micro_batches);
   visit("threads", state.threads);
   visit("optimizer", state.optimizer);
+  if (format < 2) return;
+  visit("operators_crc32", state.operators);
+  visit("frozen_crc32", state.frozen);
+  visit("data_crc32", state.data);
+  visit("met_bad_data", state.met_bad_data);
 }
 
 /// Covers what was understood, not the text, so a manifest survives being laid out anew.
-Json unsigned_json(const Manifest& manifest) {
-  Json json{{"format", manifest_format}, {"tensors", Json::object()}};
-  for_each_field(manifest.state, [&](const char* key, const auto& field) { json[key] = field; });
+Json unsigned_json(const Manifest& manifest, std::int64_t format) {
+  Json json{{"format", format}, {"tensors", Json::object()}};
+  for_each_field(manifest.state, format, [&](const char* key, const auto& field) { json[key] = field; });
   if (manifest.state.precision != Precision::model) json["precision"] = to_string(manifest.state.precision);
+  for (const auto& [name, value] : manifest.state.settings) json["settings"][name] = Json::parse(value);
   for (const auto& [name, entry] : manifest.tensors) {
     json["tensors"][name] = {{"type", entry.type}, {"crc32", entry.checksum}};
   }
   return json;
 }
 
-Manifest manifest_from(const Json& json) {
+Manifest manifest_from(const Json& json, std::int64_t format) {
   Manifest manifest;
-  for_each_field(manifest.state, [&](const char* key, auto& field) { json.at(key).get_to(field); });
+  for_each_field(manifest.state, format, [&](const char* key, auto& field) { json.at(key).get_to(field); });
   manifest.state.precision = parse_precision(json.value("precision", "model"));
+  const Json settings = json.value("settings", Json::object());
+  for (const auto& [name, value] : settings.items()) manifest.state.settings[name] = value.dump();
   for (const auto& [name, entry] : json.at("tensors").get_ref<const Json::object_t&>()) {
     manifest.tensors[name] = {entry.at("type").get<std::string>(), entry.at("crc32").get<std::uint32_t>()};
   }
@@ -51,7 +59,7 @@ Manifest manifest_from(const Json& json) {
 }  // namespace
 
 void write_manifest(const std::filesystem::path& path, const Manifest& manifest) {
-  Json json = unsigned_json(manifest);
+  Json json = unsigned_json(manifest, manifest_format);
   json["crc32"] = io::checksum_of(json.dump());
   io::write_file(path, json.dump(2) + '\n');
 }
@@ -67,8 +75,8 @@ Manifest read_manifest(const std::filesystem::path& path) {
                       "the newer troupe that wrote it",
                       source, format, manifest_format));
     }
-    Manifest manifest = manifest_from(json);
-    if (format < 1 || json.at("crc32") != io::checksum_of(unsigned_json(manifest).dump())) {
+    Manifest manifest = manifest_from(json, format);
+    if (format < 1 || json.at("crc32") != io::checksum_of(unsigned_json(manifest, format).dump())) {
       refuse("{} does not match its checksum", source);
     }
     return manifest;

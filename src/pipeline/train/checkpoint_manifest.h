@@ -28,7 +28,7 @@ class NewerFormat : public Refusal {
 
 void write_manifest(const std::filesystem::path& path, const Manifest& manifest);
 
-/// Throws NewerFormat, or Refusal if the manifest is missing or damaged.
+/// Throws io::Unreadable, NewerFormat, or another Refusal if the manifest is damaged.
 Manifest read_manifest(const std::filesystem::path& path);
 
 }  // namespace troupe::pipeline

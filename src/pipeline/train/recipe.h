@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "graph/onnx/onnx.h"
 #include "pipeline/plan/training.h"
 #include "troupe/observation.h"
 
@@ -21,10 +22,30 @@ struct LearningRate {
 
 struct CheckpointPolicy {
   std::filesystem::path folder;
-  std::int64_t every = 0;  ///< Steps. With 0, one is written only at the end.
+  std::int64_t every = 0;  ///< Steps, or 0.
   int keep = 2;
   bool resumes = false;
+  bool takes_new_data = false;  ///< Resumes on other data than the checkpoint's, from its start.
+  double minutes = 10;          ///< The longest time without one.
 };
+
+/// Where the trained model goes. An empty path is nowhere.
+struct ResultPolicy {
+  /// Only a finished job replaces what is there.
+  std::filesystem::path path;
+
+  /// For work that neither `path` nor a checkpoint keeps. It replaces nothing.
+  std::filesystem::path fallback;
+};
+
+/// "cross-entropy", "mse" or "output:NAME". Throws Refusal for anything else.
+graph::Loss parse_loss(const std::string& name);
+std::string name_of(const graph::Loss& loss);
+
+/// PyTorch's.
+inline double default_weight_decay(kernels::Update::Rule rule) {
+  return rule == kernels::Update::Rule::adamw ? 0.01 : 0;
+}
 
 /// All that the user says about a training job.
 struct Recipe {
@@ -38,9 +59,11 @@ struct Recipe {
   std::optional<graph::Loss> loss;
   std::string output;  ///< The one that is compared with the labels; by default the first.
   std::optional<bool> shift_labels;
+  std::optional<std::int64_t> class_axis;
   std::string labels = "labels";
   graph::TrainablePatterns trainable;
   std::vector<graph::PaddingChoice> padding;
+  graph::LoadOptions loading;  ///< What the model was loaded with, for checkpoints to record.
 
   LearningRate learning_rate;
   std::optional<std::int64_t> steps;  ///< In all, resumed ones included. It overrides `epochs`.
@@ -49,11 +72,15 @@ struct Recipe {
   std::uint64_t seed = 0;
 
   std::optional<CheckpointPolicy> checkpoints;
+  ResultPolicy result;
   Observation observation;
 
   /// The loss for this data, with the defaults filled in.
   graph::Loss loss_for(const io::StoredTensors& data) const;
   std::int64_t batch_size_for(const Batch& data) const;
+
+  /// Throws Refusal if the labels suggest another loss than the default that was left to stand.
+  void check_loss_is_clear(const Examples& examples, const graph::Loss& chosen) const;
 };
 
 }  // namespace troupe::pipeline

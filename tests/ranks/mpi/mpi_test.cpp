@@ -102,6 +102,16 @@ TEST_F(Launched, ASignalToAnyRankLeavesACheckpointForAnyNumberOfRanks) {
   EXPECT_EQ(losses, reported(line + "--devices cpu")["losses"]);
 }
 
+TEST_F(Launched, EveryRankResumesWithTheCheckpointsSettings) {
+  const std::string line = job_ + "--devices cpu --lr 0.02 --weight-decay 0.5 --freeze wte ";
+  const auto unbroken = reported(line + "--steps 5")["losses"];
+  auto losses = reported(line + "--steps 2 --checkpoint kept")["losses"];
+  const auto resumed =
+      reported_by(2, "sm", "train gpt.onnx --data text.npz --steps 5 --checkpoint kept --resume")["losses"];
+  losses.insert(losses.end(), resumed.begin(), resumed.end());
+  EXPECT_EQ(losses, unbroken);
+}
+
 TEST_F(Launched, ADeadRankEndsTheJobWithTheLaunchersStatus) {
   EXPECT_EQ(signalled(SIGKILL).status, 128 + SIGKILL);
 }

@@ -38,6 +38,22 @@ const io::StoredTensor* Examples::labels() const {
   return found != tensors.end() ? &found->second : nullptr;
 }
 
+std::optional<int> largest_binary_label(const Examples& examples) {
+  if (examples.labels() == nullptr || !is_floating(examples.labels()->type.element)) return std::nullopt;
+  const io::StoredTensor labels = io::converted(*examples.labels(), ElementType::float64);
+  constexpr std::int64_t part_elements = 4096;
+  const std::int64_t count = element_count(labels.type.shape);
+  int largest = 0;
+  std::vector<double> part;
+  for (std::int64_t first = 0; first < count; first += part_elements) {
+    part.resize(std::min(part_elements, count - first));
+    labels.read(first * sizeof(double), std::as_writable_bytes(std::span{part}));
+    if (std::ranges::any_of(part, [](double label) { return label != 0 && label != 1; })) return std::nullopt;
+    if (std::ranges::max(part) == 1) largest = 1;
+  }
+  return largest;
+}
+
 void check_labels_differ_from_inputs(const Examples& examples) {
   const io::StoredTensor* labels = examples.labels();
   if (labels == nullptr || labels->type.element != ElementType::int64 || labels->type.shape.size() < 2)
@@ -56,8 +72,8 @@ void check_labels_differ_from_inputs(const Examples& examples) {
     if (!std::ranges::equal(wanted.values<std::int64_t>(), given.values<std::int64_t>(), repeats)) continue;
     refuse(
         "the labels equal the input {}, so the model would learn to copy it; give --shift-labels to predict "
-        "the "
-        "next token, or --no-shift-labels if that is meant",
+        "the next token, or --no-shift-labels if that is meant (`shift_labels` or `allow_unshifted_labels` "
+        "in TrainingOptions)",
         quote(name));
   }
 }

@@ -19,6 +19,9 @@ struct Examples {
   const io::StoredTensor* labels() const;
 };
 
+/// The largest of labels that are floats, and all 0 or 1. It gives nothing for any others.
+std::optional<int> largest_binary_label(const Examples& examples);
+
 /// Throws Refusal if class labels merely repeat an input, as language-model data often does before a shift.
 void check_labels_differ_from_inputs(const Examples& examples);
 

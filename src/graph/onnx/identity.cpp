@@ -1,0 +1,44 @@
+#include "graph/onnx/identity.h"
+
+#include <set>
+
+#include "graph/onnx/onnx_model.h"
+#include "graph/onnx/wire.h"
+#include "io/checksum.h"
+
+namespace troupe::graph {
+
+std::vector<std::filesystem::path> data_files_of(const std::filesystem::path& onnx_file) {
+  onnx::ModelProto message;
+  try {
+    importer::parse_around_weights(io::InputFile{onnx_file}, message);
+  } catch (const Refusal&) {
+    return {};
+  }
+  std::set<std::filesystem::path> files;
+  for (const onnx::TensorProto* tensor : importer::tensors_of(message)) {
+    for (const auto& entry : tensor->external_data()) {
+      if (entry.key() == "location") files.insert(onnx_file.parent_path() / entry.value());
+    }
+  }
+  return {files.begin(), files.end()};
+}
+
+std::uint32_t checksum_of_operators(const Model& model) {
+  const auto* loaded = dynamic_cast<const importer::OnnxModel*>(&model);
+  if (loaded == nullptr) return 0;
+  std::uint32_t sum = 0;
+  for (const ModelNode& node : model.nodes) sum += io::checksum_of(node.operator_type);
+  for (const importer::Step& step : loaded->steps) {
+    if (step.message == nullptr) continue;
+    for (const onnx::AttributeProto& attribute : step.message->attribute()) {
+      if (!attribute.has_g() && !attribute.has_t()) sum += io::checksum_of(attribute.SerializeAsString());
+    }
+  }
+  for (const importer::TensorUse& use : loaded->uses) {
+    if (use.literal) sum += io::checksum_of(io::stored(*use.literal));
+  }
+  return sum;
+}
+
+}  // namespace troupe::graph
