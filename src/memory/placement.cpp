@@ -4,7 +4,9 @@
 #include <array>
 #include <bit>
 #include <functional>
+#include <limits>
 #include <memory_resource>
+#include <numeric>
 #include <optional>
 #include <random>
 #include <utility>
@@ -205,6 +207,67 @@ Placement place_by_blame(Timeline& timeline, Placement best, Bytes good_enough, 
   return best;
 }
 
+/// Builds from the bottom up: the lowest level stretch of the skyline takes the first block that lies within
+/// it, or else rises to its lower neighbour. Takes time in the square of the blocks.
+Placement place_on_skyline(const Timeline& timeline, std::size_t count) {
+  constexpr std::size_t wall = std::numeric_limits<std::size_t>::max();
+  Placement placement{.offsets = std::vector<Bytes>(count), .live_max = Bytes{timeline.live_max}};
+  std::vector<std::size_t> heights(timeline.moments);
+  for (std::vector<Block> left = timeline.blocks; !left.empty();) {
+    const auto begin = std::ranges::min_element(heights);
+    const std::size_t floor = *begin;
+    const auto end = std::find_if(begin, heights.end(), [&](std::size_t height) { return height != floor; });
+    const auto block = std::ranges::find_if(left, [&](const Block& one) {
+      return heights.begin() + one.first >= begin && heights.begin() + one.last < end;
+    });
+    if (block == left.end()) {
+      std::fill(begin, end,
+                std::min(begin != heights.begin() ? begin[-1] : wall, end != heights.end() ? *end : wall));
+      continue;
+    }
+    std::fill(heights.begin() + block->first, heights.begin() + block->last + 1, floor + block->size);
+    placement.offsets[block->index] = Bytes{floor};
+    placement.total = std::max(placement.total, Bytes{floor + block->size});
+    left.erase(block);
+  }
+  return placement;
+}
+
+/// A large block that lives briefly, such as a workspace, needs those that outlive it packed without gaps. So
+/// this blames the moments that stick out, and the blocks that live through most of them go lowest.
+Placement place_by_pressure(Timeline timeline, Placement best, Bytes good_enough) {
+  constexpr std::size_t tries_before_restart = 32;
+  const std::size_t blocks = std::max<std::size_t>(timeline.blocks.size(), 192);
+  const std::size_t tries = (1U << 27U) / blocks / blocks;
+  std::minstd_rand random;
+  const auto fraction = [&] { return static_cast<double>(random() % 1024) / 1024; };
+  std::vector<double> pressures(timeline.moments);
+  std::vector<double> weights(best.offsets.size());
+  for (std::size_t done = 0; done < tries && best.total > good_enough; ++done) {
+    if (done % tries_before_restart == 0) std::ranges::fill(pressures, 1);
+    const bool weighs_size = done / tries_before_restart % 2 == 0;  // Neither way suits all blocks.
+    for (const Block& block : timeline.blocks) {
+      const double pressure =
+          std::accumulate(pressures.begin() + block.first, pressures.begin() + block.last + 1, 0.0);
+      weights[block.index] =
+          pressure * (weighs_size ? static_cast<double>(block.size) : 1) * (1 + fraction() / 10);
+    }
+    std::ranges::stable_sort(timeline.blocks, std::greater{},
+                             [&](const Block& block) { return weights[block.index]; });
+    Placement placement = place_on_skyline(timeline, weights.size());
+    std::vector<bool> sticks_out(timeline.moments);
+    for (const Block& block : timeline.blocks) {
+      if (placement.offsets[block.index] + Bytes{block.size} > good_enough)
+        std::fill(sticks_out.begin() + block.first, sticks_out.begin() + block.last + 1, true);
+    }
+    for (std::size_t moment = 0; moment < timeline.moments; ++moment) {
+      if (sticks_out[moment]) pressures[moment] *= 1 + fraction();
+    }
+    if (placement.total < best.total) best = std::move(placement);
+  }
+  return best;
+}
+
 /// Bounds the blocks that are placed in all, so that a long program takes no longer than a short one.
 std::size_t affordable_tries(Search search, std::size_t blocks) {
   return search == Search::thorough ? (1U << 17U) / std::max<std::size_t>(blocks, 128)
@@ -244,8 +307,13 @@ Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, 
     if (best->total <= with_waste(7) || timeline.blocks.size() > retried_blocks_max) break;
   }
   if (best->total <= with_waste(7)) return *std::move(best);
-  return place_by_blame(timeline, *std::move(best), with_waste(5),
-                        affordable_tries(search, timeline.blocks.size()));
+  const Bytes good_enough = with_waste(5);
+  const std::size_t blocks = timeline.blocks.size();
+  best = place_by_blame(timeline, *std::move(best), good_enough, affordable_tries(Search::quick, blocks));
+  if (search == Search::quick) return *std::move(best);
+  // A skyline has no place for blocks whose offsets are fixed.
+  if (stacked_count == 0) best = place_by_pressure(timeline, *std::move(best), good_enough);
+  return place_by_blame(timeline, *std::move(best), good_enough, affordable_tries(search, blocks));
 }
 
 }  // namespace troupe::memory

@@ -251,7 +251,6 @@ double worst_excess(const Fit& fit, const Itinerary& itinerary) {
     const Bytes planned = fit.memory[rank].total();
     const Bytes live = planned - itinerary.arenas[rank++].total() + std::ranges::max(map.live_bytes());
     EXPECT_LE(live, planned);
-    if (getenv("DUMP")) fprintf(stderr, "R %zu %zu %zu %zu\n", planned.count(), live.count(), itinerary.arenas[rank-1].total().count(), itinerary.parts.front().program->tasks.size() / fit.plan.stages.size()); //TMP
     worst = std::max(worst, static_cast<double>(planned.count()) / static_cast<double>(live.count()));
   }
   return worst;
@@ -292,8 +291,9 @@ TestJob small_cnn_job() {
 }
 
 TestJob small_mlp_job() {
-  return TestJob::of(test::tiny_mlp({64, 128, 128, 128, 128, 10}),
-                     {{"x", test::random_floats({512, 64}, 1)}, {"labels", test::random_integers({512}, 2, 10)}});
+  return TestJob::of(
+      test::tiny_mlp({64, 128, 128, 128, 128, 10}),
+      {{"x", test::random_floats({512, 64}, 1)}, {"labels", test::random_integers({512}, 2, 10)}});
 }
 
 TEST(Layout, PlansWithinATenthOfTheMostThatIsLive) {
@@ -301,11 +301,10 @@ TEST(Layout, PlansWithinATenthOfTheMostThatIsLive) {
 }
 
 TEST(Layout, PlansWithinATenthWhateverTheWorkspaces) {
-  const char* seeds = std::getenv("SEEDS"); //TMP
-  for (const auto& [make_job, seed_count] : {std::pair{&small_cnn_job, 32U}, {&small_mlp_job, 8U}, {&small_gpt_job, 2U}}) {
+  for (const auto& [make_job, seed_count] :
+       {std::pair{&small_cnn_job, 32U}, {&small_mlp_job, 8U}, {&small_gpt_job, 2U}}) {
     const TestJob job = make_job();
     for (std::uint64_t seed = 0; seed < seed_count; ++seed) {
-      if (seeds && seed * 32 >= seed_count * atoi(seeds)) break; //TMP
       SCOPED_TRACE(seed);
       const OtherWorkspaces workspaces{seed};
       expect_within_a_tenth(job);
