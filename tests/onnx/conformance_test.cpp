@@ -20,16 +20,6 @@ Tensors run_model(const fs::path& model, const Tensors& inputs) {
   return pipeline.submit(inputs).get();
 }
 
-Tensor read_case_tensor(const fs::path& folder, std::string_view kind, std::size_t index) {
-  io::StoredTensor tensor =
-      io::open_tensor(folder / "test_data_set_0" / fmt::format("{}_{}.pb", kind, index));
-  // NumPy has no bfloat16, so ONNX 1.12 stored its bits as uint16.
-  if (tensor.type.element == ElementType::uint16 && folder.string().find("BFLOAT16") != std::string::npos) {
-    tensor.type.element = ElementType::bfloat16;
-  }
-  return io::load(tensor);
-}
-
 /// Which elements a Dropout drops is each runtime's own affair, so only those that both kept are compared.
 void zero_where_either_dropped(const Tensor& first, const Tensor& second) {
   const std::vector<double> one = numbers_in(first);

@@ -1,16 +1,30 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <array>
 #include <cmath>
+#include <filesystem>
 
 #include "base/elements.h"
 #include "graph/interpreter.h"
 #include "graph/onnx/onnx.h"
+#include "io/catalog.h"
 #include "io/stored_tensor.h"
 
 namespace troupe::test {
+
+inline Tensor read_case_tensor(const std::filesystem::path& folder, std::string_view kind,
+                               std::size_t index) {
+  io::StoredTensor tensor =
+      io::open_tensor(folder / "test_data_set_0" / fmt::format("{}_{}.pb", kind, index));
+  // NumPy has no bfloat16, so ONNX 1.12 stored its bits as uint16.
+  if (tensor.type.element == ElementType::uint16 && folder.string().find("BFLOAT16") != std::string::npos) {
+    tensor.type.element = ElementType::bfloat16;
+  }
+  return io::load(tensor);
+}
 
 inline graph::Binding binding_for(const Tensors& inputs) {
   graph::Binding binding{.value_of = [inputs](const std::string& name) { return inputs.at(name); }};

@@ -3,6 +3,7 @@
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
+#include "graph/onnx/operators/widening.h"
 #include "graph/onnx/operators/windows.h"
 #include "graph/quantized.h"
 
@@ -133,7 +134,7 @@ Results qlinear_conv(const Call& call) {
 constexpr Operator quantization_table[] = {
     {"ConvInteger", conv_integer, TROUPE_WINDOW_ATTRIBUTES " group"},
     {"DequantizeLinear", dequantize_linear, "axis block_size output_dtype=element", 1},
-    {"DynamicQuantizeLinear", dynamic_quantize_linear},
+    {"DynamicQuantizeLinear", in_float32<dynamic_quantize_linear>},
     {"MatMulInteger", matmul_integer},
     {"QLinearConv", qlinear_conv, TROUPE_WINDOW_ATTRIBUTES " group", 1},
     {"QLinearMatMul", qlinear_matmul, "", 1},
