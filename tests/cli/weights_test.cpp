@@ -103,6 +103,7 @@ TEST_F(Weights, ThatTheExporterHasDroppedAreRefused) {
 
 TEST_F(Weights, ThatAreSplitOrRearrangedPartOnlyBetweenModules) {
   expect_as_pytorch("chunks", "export");
+  expect_as_pytorch("shared_chunks", "export");
   expect_as_pytorch("recurrent", "script");
 }
 

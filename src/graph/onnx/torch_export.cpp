@@ -269,6 +269,36 @@ class CopyFinder {
     }
   }
 
+  /// A Split of a parameter records no call, but the name that is stored tells: one parameter of several
+  /// modules goes by its last name in the signature, and equal ones are merged into the first.
+  bool match_split(Use& use, std::span<const Use> uses) {
+    Copy& copy = use.copy;
+    const SignatureEntry* stored = signature_.target(copy.storage->name());
+    const auto splits = [](const Use& one) { return one.copy.readings.front().node->op_type() == "Split"; };
+    if (stored == nullptr || !stored->is_parameter || !splits(use)) return false;
+    std::set<std::string_view> others;
+    for (const Use& other : uses) {
+      if (is_elsewhere(other)) others.insert(paths_[other.node]);
+    }
+    // Two further modules may share a parameter with each other, which only calls would show.
+    if (others.size() > 1 && calls_.empty()) return false;
+
+    const std::string& path = paths_[use.node];
+    const auto twin = std::ranges::find_if(uses, [&](const Use& other) {
+      return splits(other) && paths_[other.node] == path && !other.copy.key.empty();
+    });
+    if (twin != uses.end()) {
+      copy.key = twin->copy.key;
+      copy.provenance = twin->copy.provenance;
+      return true;
+    }
+    const SignatureEntry* own = is_elsewhere(use) ? take_unaccounted(path, stored->target) : nullptr;
+    const bool could_be_merged =
+        element_count(initializers_.contents(copy.storage).type.shape) <= merged_elements_max;
+    assign(copy, own != nullptr && own > stored && could_be_merged ? *own : *stored);
+    return true;
+  }
+
   /// Without calls, a small weight that several modules read may be several.
   void match_by_path(Use& use, bool is_first) const {
     Copy& copy = use.copy;
@@ -293,7 +323,9 @@ class CopyFinder {
     for (std::size_t place = 0; place < uses.size(); ++place) {
       Use& use = uses[place];
       if (!use.copy.key.empty()) continue;
-      if (calls_.empty()) {
+      if (match_split(use, uses)) {
+        is_owned = true;
+      } else if (calls_.empty()) {
         match_by_path(use, paths_[use.node] == paths_[uses.front().node]);
       } else if (!sources.empty()) {
         match_by_module(use, uses.first(place), std::exchange(is_owned, true));

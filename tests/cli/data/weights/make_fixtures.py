@@ -141,6 +141,12 @@ class Recurrent(nn.Module):
         return self.second(self.cell(self.cell(self.first(x))[0])[0])
 
 
+def shared_chunks():
+    first, second = Chunks(), Chunks()
+    second.matrix, second.offset = first.matrix, first.offset
+    return nn.Sequential(first, second)
+
+
 def twins(shared):
     """The TorchScript exporter writes the same graph whether they are one weight or two."""
     torch.manual_seed(1)
@@ -203,5 +209,6 @@ if __name__ == "__main__":
         | record("neutral", Neutral().eval(), features, ["script", "export"])
         | record("chunks", nn.Sequential(chunks, copy.deepcopy(chunks)).eval(), features, ["export"])
         | record("recurrent", Recurrent().eval(), features, ["script"])
+        | record("shared_chunks", shared_chunks().eval(), features, ["export"])
     )
     Path("answers.json").write_text(json.dumps(answers, indent=1) + "\n")
