@@ -10,6 +10,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # The same objects make the archive and the shared library.
 
 # A file for each target builds several times as fast, and is what the tests cover.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
@@ -22,17 +23,20 @@ include(cmake/cuda.cmake)
 include(cmake/onnx.cmake)
 
 # A folder uses only the folders before it.
-add_subdirectory(src/base)
-add_subdirectory(src/trace)
-add_subdirectory(src/memory)
-add_subdirectory(src/io)
-add_subdirectory(src/kernels)
-add_subdirectory(src/graph)
-add_subdirectory(src/actors)
-add_subdirectory(src/links)
-add_subdirectory(src/pipeline)
-add_subdirectory(src/cli)
-include(cmake/install.cmake)
+set(folders base trace memory io kernels graph actors links model
+            pipeline/schedule pipeline/compile pipeline/plan pipeline/runtime pipeline/remote pipeline/observe
+            pipeline/job pipeline/serve pipeline/train)
+foreach(folder IN LISTS folders)
+  add_subdirectory(${folder})
+endforeach()
+add_custom_target(troupe_layers ALL COMMAND ${CMAKE_COMMAND} -D ROOT=${PROJECT_SOURCE_DIR} -D "FOLDERS=${folders}"
+                                            -P ${PROJECT_SOURCE_DIR}/cmake/layers.cmake VERBATIM)
+
+include(cmake/library.cmake)
+add_subdirectory(cli)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 
 if(TROUPE_BUILD_TESTS)
   enable_testing()

@@ -10,10 +10,10 @@ add_executable(rebalance_bench rebalance.cpp)
 target_link_libraries(rebalance_bench PRIVATE pipeline_scenarios troupe_gpu_absent)
 
 add_executable(waiting_bench waiting.cpp)
-target_link_libraries(waiting_bench PRIVATE troupe_pipeline troupe_schedule troupe_gpu_absent)
+target_link_libraries(waiting_bench PRIVATE troupe_serve troupe_train troupe_schedule troupe_gpu_absent)
 
 add_executable(serving_bench serving.cpp)
-target_link_libraries(serving_bench PRIVATE troupe_pipeline troupe_io troupe_gpu)
+target_link_libraries(serving_bench PRIVATE troupe_serve troupe_train troupe_io troupe_gpu)
 
 add_executable(peak_bench peak.cpp)
 target_compile_options(peak_bench PRIVATE -O2 -ffp-contract=fast)

@@ -26,16 +26,15 @@ struct Timings {
   Statistics statistics;
 };
 
-Timings time_training(const SharedModel& model, const Tensors& data, const Recipe& recipe,
+Timings time_training(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
                       actors::Runtime& runtime, const std::map<std::int64_t, std::string>& changes = {}) {
-  Course course{model, {stored_all(data)}, recipe};
-  Trainer& trainer = course.start(runtime);
-  Timings timings;
-  course.run({.stepped = [&](std::int64_t step, double /*loss*/, double seconds) {
-    timings.steps.push_back(seconds);
-    if (changes.contains(step)) trainer.set_devices(parse_devices(changes.at(step)));
-  }});
-  timings.statistics = trainer.statistics();
+  TrainingJob job{model, config, nullptr, runtime};
+  const auto stepped = [&](const FitOptions::Step& step) {
+    if (changes.contains(step.number)) job.set_devices(parse_devices(changes.at(step.number)));
+  };
+  TrainingLoop{job, stored_all(data), nullptr, {.stepped = stepped}}.run();
+  Timings timings{job.history().step_seconds};
+  timings.statistics = job.statistics();
   return timings;
 }
 
@@ -62,14 +61,14 @@ bool measure_pauses() {
                                                     {14, "cpu@1GiB,cpu@80MiB"},
                                                     {22, "cpu@1GiB,cpu@1GiB,cpu@1GiB"},
                                                     {30, "cpu@1GiB,cpu@1GiB"}};
-  Recipe recipe = short_recipe("cpu@1GiB,cpu@1GiB");
-  recipe.choices.batch_size = 128;
-  recipe.choices.schedule = "";  // The search for these two is part of the pause.
-  recipe.choices.recomputation.reset();
-  recipe.steps = 40;
-  recipe.slowdown_patience = 0s;
+  TrainingConfig config = short_config("cpu@1GiB,cpu@1GiB");
+  config.training.batch_size = 128;
+  config.choices.schedule = "";  // The search for these two is part of the pause.
+  config.choices.recomputation.reset();
+  config.training.steps = 40;
+  config.pipeline.slowdown_patience = 0s;
   const auto [steps, statistics] =
-      time_training(ladder(layer_count, width), ladder_data(128, width), recipe, actors::threads(), changes);
+      time_training(ladder(layer_count, width), ladder_data(128, width), config, actors::threads(), changes);
 
   const double copy = plain_copy_seconds(state);
   fmt::print("The state is {}, and a plain copy of it takes {:.1f} ms.\n", to_string(state), copy * 1e3);
@@ -129,12 +128,12 @@ bool measure_slowdown() {
   constexpr std::size_t steps_timed = 7;
   const SharedModel model = ladder(24, width);
   const Tensors data = ladder_data(1024, width);
-  Recipe recipe = short_recipe("cpu,cpu");
-  recipe.choices.batch_size = 1024;
-  recipe.choices.micro_batches = 16;
+  TrainingConfig config = short_config("cpu,cpu");
+  config.training.batch_size = 1024;
+  config.choices.micro_batches = 16;
   SecondAtHalfSpeed runtime;
   const auto settled_seconds = [&](std::string_view title) {
-    const auto [steps, statistics] = time_training(model, data, recipe, runtime);
+    const auto [steps, statistics] = time_training(model, data, config, runtime);
     // Other work on the machine only adds time, so the fastest step under the last plan counts.
     const std::int64_t settled = statistics.rebalances.empty() ? 0 : statistics.rebalances.back().step;
     const double seconds = std::ranges::min(std::span{steps}.subspan(settled + 2));
@@ -145,15 +144,15 @@ bool measure_slowdown() {
 
   fmt::print("\nThe second of two devices runs at half speed.\n{:12}{:>8}{:>8}{:>10}\n", "cut", "layer",
              "moves", "step ms");
-  recipe.steps = 70;
-  recipe.slowdown_patience = 2s;
+  config.training.steps = 70;
+  config.pipeline.slowdown_patience = 2s;
   const double rebalanced = settled_seconds("rebalanced");
-  recipe.steps = steps_timed + 2;
-  recipe.slowdown_patience = 0s;
+  config.training.steps = steps_timed + 2;
+  config.pipeline.slowdown_patience = 0s;
   double best = std::numeric_limits<double>::infinity();
   // Those near the best come twice, since a disturbance of one would flatter the result.
   for (const int layer : {12, 14, 15, 16, 17, 18, 20, 15, 16, 17}) {
-    recipe.choices.cuts = {fmt::format("layer{}", layer)};
+    config.choices.cuts = {fmt::format("layer{}", layer)};
     best = std::min(best, settled_seconds("fixed"));
   }
   fmt::print("A rebalanced step takes {:.3f} times as long as under the best fixed cut.\n",

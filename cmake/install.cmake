@@ -1,54 +1,12 @@
-# Gathers the folders' objects into one archive, troupe::troupe, and installs it with the program and the headers.
+# Installs the libraries, the program, the headers and the CMake package.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# What a program that links the archive needs. The package's own file finds the same.
-set(troupe_packages Threads fmt spdlog ZLIB OpenMP hwy dnnl)
-if(TARGET MPI::MPI_CXX)
-  list(APPEND troupe_packages MPI)
-endif()
-if(TROUPE_CUDA_KERNELS)
-  set(parts troupe_cuda_host troupe_cuda_kernels)
-  list(APPEND troupe_packages CUDAToolkit)
-  set(libraries ${troupe_cuda_libraries})
-else()
-  set(parts troupe_cuda_absent)
-  set(libraries "")
-endif()
-foreach(package IN LISTS troupe_packages)
-  find_package(${package} REQUIRED)
-endforeach()
-
-set(open troupe_pipeline)
-while(NOT open STREQUAL "")
-  list(POP_FRONT open part)
-  if(NOT part MATCHES "^troupe_")
-    list(APPEND libraries ${part})
-  elseif(NOT part IN_LIST parts)
-    list(APPEND parts ${part})
-    get_target_property(used ${part} LINK_LIBRARIES)
-    list(APPEND open ${used})
-  endif()
-endwhile()
-list(REMOVE_DUPLICATES libraries)
-list(FILTER libraries EXCLUDE REGEX "^(Boost|nlohmann_json)::")  # They are only headers.
-list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
-
-add_library(troupe_archive STATIC ${parts})
-add_library(troupe::troupe ALIAS troupe_archive)
-set_target_properties(troupe_archive PROPERTIES OUTPUT_NAME troupe EXPORT_NAME troupe LINKER_LANGUAGE CXX)
-target_compile_features(troupe_archive PUBLIC cxx_std_20)
-target_include_directories(troupe_archive PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(troupe_archive PRIVATE ${libraries})
-
-if(NOT PROJECT_IS_TOP_LEVEL)
-  return()
-endif()
-
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/troupe)
-set_target_properties(troupe_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(troupe_program troupe_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS troupe_program)
-install(TARGETS troupe_archive EXPORT troupe-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS troupe_headers troupe_archive troupe_shared EXPORT troupe-targets
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/troupe TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT troupe-targets NAMESPACE troupe:: DESTINATION ${package_folder})

@@ -14,6 +14,7 @@ endfunction()
 
 troupe_example(custom_stages.cpp "float32\\[2, 2\\] on cpu {6, 8, 10, 14}\n2 calls, 6 rows")
 troupe_example(custom_schedule.cpp "Schedule custom.*loss 0\\.00")
+troupe_example(resume.cpp "Killed in step 24.*Resumed at step 20, on three. The losses equal" ${work}/checkpoints)
 troupe_example(train_gpt.cpp "step 20: loss [23]\\..*Saved" ${text} ${work} 20)
 troupe_example(serve_onnx.cpp "100 requests gave float32\\[1, 16, 256\\]" ${work}/gpt.onnx)
 troupe_example(chain_models.cpp "device 1 starts at head/.*float32\\[1, 5, 256\\]" ${work}/body.onnx ${work}/head.onnx)

@@ -13,13 +13,12 @@
 
 namespace troupe {
 
-/// Pipeline::submit for any Asio completion token, with the signature void(std::exception_ptr, Tensors).
-/// The handler runs on its own executor, and Asio's cancellation cancels the request. Starting it waits when
-/// `submit` would.
+/// Pipeline::post for any Asio completion token, with the signature void(std::exception_ptr, Tensors).
+/// The handler runs on its own executor, and Asio's cancellation cancels the request. It never waits.
 template <class Token>
 auto async_submit(Pipeline& pipeline, Tensors inputs, RequestOptions options, Token&& token) {
   namespace asio = boost::asio;
-  const auto start = [&pipeline](auto handler, const Tensors& tensors, RequestOptions request) {
+  const auto start = [&pipeline](auto handler, Tensors tensors, RequestOptions request) {
     const std::stop_source stop;
     const auto cancel = [stop](auto... /*reason*/) { std::stop_source{stop}.request_stop(); };
     auto slot = asio::get_associated_cancellation_slot(handler);
@@ -38,7 +37,11 @@ auto async_submit(Pipeline& pipeline, Tensors inputs, RequestOptions options, To
                    std::move(own)(error, std::move(outputs));
                  });
     };
-    pipeline.submit(tensors, complete, std::move(request));
+    try {
+      pipeline.post(std::move(tensors), complete, std::move(request));
+    } catch (const Cancelled&) {
+      complete(std::current_exception(), {});
+    }
   };
   return asio::async_initiate<Token, void(std::exception_ptr, Tensors)>(start, token, std::move(inputs),
                                                                         std::move(options));

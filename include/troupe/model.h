@@ -13,8 +13,8 @@
 
 namespace troupe {
 
-namespace api {
-struct Definition;
+namespace modeling {
+struct ModelDefinition;
 }
 
 /// In an input's shape, a size that each request chooses.
@@ -36,6 +36,9 @@ struct OnnxOptions {
   /// does not say. A Trainer refuses what stays open; a Pipeline does not care.
   std::vector<std::string> tie;
   std::vector<std::string> untie;
+
+  /// Skips the search for tied weights, which reads them. A Trainer refuses such a model.
+  bool inference_only = false;
 };
 
 /// Stages, in any order, joined by the names of their tensors. Its outputs are those that no stage reads.
@@ -74,8 +77,7 @@ class Model {
   void save(const std::filesystem::path& onnx_file, const std::vector<std::string>& stages = {}) const;
 
  private:
-  friend class Pipeline;
-  friend class Trainer;
+  friend struct modeling::ModelDefinition;
 
   template <class Result, class... Arguments>
   Model& add_formula(const Wiring& wiring, const std::function<Result(Arguments...)>& formula) {
@@ -88,9 +90,9 @@ class Model {
 
   static std::vector<Expression> inputs_of(const Wiring& wiring, std::size_t count);
   Model& add_expressions(const Wiring& wiring, const std::vector<Expression>& outputs);
-  api::Definition& edit();
+  modeling::ModelDefinition& edit();
 
-  std::shared_ptr<const api::Definition> definition_;
+  std::shared_ptr<const modeling::ModelDefinition> definition_;
 };
 
 }  // namespace troupe

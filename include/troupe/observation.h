@@ -33,6 +33,9 @@ struct Observation {
 
   /// Fails the step or request at the first node that turns finite inputs into a NaN.
   bool check_finite = false;
+
+  /// The plan and the measurements as JSON. It too is written when the work is over.
+  std::filesystem::path report;
 };
 
 }  // namespace troupe

@@ -12,8 +12,9 @@
 #include <string>
 #include <vector>
 
-#include "troupe/error.h"
+#include "troupe/dataset.h"
 #include "troupe/pipeline_options.h"
+#include "troupe/plan_summary.h"
 #include "troupe/statistics.h"
 #include "troupe/tensor.h"
 
@@ -33,6 +34,18 @@ struct RequestOptions {
   /// The caller's own memory, on the host or a GPU, for some of the outputs. Others get new host tensors. One
   /// on the GPU that computes its output is filled there; see Pipeline::output_devices.
   Tensors outputs;
+};
+
+/// Hears how Pipeline::run is going. Each function that is set is called, one at a time.
+struct RunListener {
+  std::function<void(const PlanSummary&)> planned;
+  std::function<void(std::int64_t finished, std::int64_t micro_batch_count)> progressed;
+  std::function<void(const std::string& line)> rebalanced;
+};
+
+struct RunResult {
+  std::vector<std::pair<std::string, TensorType>> outputs;
+  double seconds = 0;  ///< Without planning and loading.
 };
 
 /// A model that serves requests as a pipeline over several devices. Any thread may call it.
@@ -57,6 +70,11 @@ class Pipeline {
   static void follow(const std::filesystem::path& onnx_file, const PipelineOptions& options);
   static void follow(const Model& model, const PipelineOptions& options);
 
+  /// Plans for one request, of any size, and streams its outputs to an .npz, .safetensors or .npy file. Other
+  /// ranks `follow` it as they would a Pipeline.
+  static RunResult run(const Model& model, const Dataset& inputs, const std::filesystem::path& output_file,
+                       const PipelineOptions& options = {}, const RunListener& listener = {});
+
   /// Cancels unfinished requests, and waits for their callbacks.
   ~Pipeline();
 
@@ -70,6 +88,14 @@ class Pipeline {
   /// Waits only while 64 requests are in flight. The inputs must not change until the request has ended.
   std::future<Tensors> submit(const Tensors& inputs, RequestOptions options = {});
   void submit(const Tensors& inputs, Callback callback, RequestOptions options = {});
+
+  /// As `submit`, but it never waits. A thread of the pipeline's waits for room and compiles in its place,
+  /// and takes such requests in their order. Nothing bounds how many wait for it.
+  void post(Tensors inputs, Callback callback, RequestOptions options = {});
+
+  /// Finishes the requests that it has, with their callbacks, writes the options' files, and frees the
+  /// devices. From its start, a new request throws Cancelled. A callback may not call it.
+  void close();
 
   /// Returns while the pipeline goes over to these devices. Throws Refusal, and the plan stays, if it cannot.
   void set_devices(std::vector<Device> devices);

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -15,8 +14,21 @@ namespace troupe {
 
 class Ranks;
 
-/// Shapes by input name.
-using Shapes = std::map<std::string, Shape, std::less<>>;
+/// What the planner reads and writes. docs/planning.md has the formats.
+struct PlanningFiles {
+  std::filesystem::path plan;             ///< A saved plan to follow.
+  std::filesystem::path profile;          ///< Measured times to plan with.
+  std::filesystem::path node_statistics;  ///< ONNX Runtime's CSV, whose sizes are allowed for.
+
+  // These are written as soon as there is a plan.
+  std::filesystem::path save_plan;
+  std::filesystem::path memory_profile;  ///< Every tensor's offset, size and lifetime.
+  std::filesystem::path annotate;        ///< The model, with ONNX's `pipeline_stage` annotations.
+
+  // These are written by make_profile.
+  std::filesystem::path save_profile;
+  std::filesystem::path save_node_statistics;
+};
 
 struct PipelineOptions {
   /// In the order of the stages. By default every visible GPU, or else host devices.
@@ -49,6 +61,14 @@ struct PipelineOptions {
 
   /// Spreads the pipeline over these processes, with one of the devices for each.
   const Ranks* ranks = nullptr;
+
+  /// Holds the device list, in place of `devices`. The pipeline follows it as it changes.
+  std::filesystem::path devices_file;
+
+  /// If it is above 0, the threads of every host device.
+  int threads = 0;
+
+  PlanningFiles planning;
 };
 
 }  // namespace troupe

@@ -1,15 +1,16 @@
 #pragma once
 
+#include <exception>
+#include <map>
 #include <memory>
+#include <string>
 
 namespace troupe {
 
-namespace api {
+namespace pipeline {
 class Membership;
-}
-namespace links {
-class Courier;
-}
+class RankGroup;
+}  // namespace pipeline
 
 /// The processes that mpirun or srun has started, each with one of a pipeline's devices. Every one of them
 /// makes a Ranks, and names it in its PipelineOptions. Rank 0 then uses a Pipeline or a Trainer as a single
@@ -29,10 +30,16 @@ class Ranks {
   int rank() const;  ///< In MPI_COMM_WORLD.
   int count() const;
 
- private:
-  friend class api::Membership;
+  /// All ranks call it. Throws the same Refusal on each, naming the setting, unless all have given the same.
+  void agree(std::map<std::string, std::string> settings) const;
 
-  std::shared_ptr<links::Courier> courier_;
+  /// For a rank that cannot get as far as `follow`: rank 0 throws this error in its place.
+  void give_up(const std::exception_ptr& error) const;
+
+ private:
+  friend class pipeline::Membership;
+
+  std::unique_ptr<pipeline::RankGroup> group_;
 };
 
 }  // namespace troupe

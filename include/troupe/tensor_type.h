@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -39,6 +41,9 @@ constexpr ElementType element_type_of() {
 
 /// Sizes by axis, outermost first. A scalar has none, and a size may be 0.
 using Shape = std::vector<std::int64_t>;
+
+/// Shapes by input name.
+using Shapes = std::map<std::string, Shape, std::less<>>;
 
 struct TensorType {
   ElementType element = ElementType::float32;

@@ -6,57 +6,47 @@
 #include <string>
 #include <vector>
 
-#include "troupe/error.h"
+#include "troupe/dataset.h"
 #include "troupe/model.h"
 #include "troupe/pipeline_options.h"
+#include "troupe/plan_summary.h"
 #include "troupe/statistics.h"
+#include "troupe/training_options.h"
 
 namespace troupe {
 
-/// Losses and optimizers are PyTorch's, with its defaults.
-struct TrainingOptions {
-  enum class Loss : std::uint8_t {
-    by_labels,  ///< Cross-entropy for integer labels, else the mean squared error; refuses floats of 0 and 1.
-    cross_entropy,
-    mean_squared_error,
-    output,  ///< The mean of the output itself, so that a stage can compute any loss.
-  };
-  enum class Optimizer : std::uint8_t { adamw, sgd };
-  enum class Recompute : std::uint8_t {
-    as_needed,  ///< Only on devices that lack room.
-    none,
-    cheap,  ///< Activation functions, norms and whatever else takes no matrix product.
-    all,    ///< A stage keeps only its inputs.
+/// What Trainer::fit needs besides its data. Each function that is set is called on the thread that calls it.
+struct FitOptions {
+  struct Step {
+    std::int64_t number = 0;  ///< Counted from 0.
+    std::int64_t count = 0;   ///< Of the whole job.
+    double loss = 0;
+    double rows_per_second = 0;
   };
 
-  Loss loss = Loss::by_labels;
-  std::string output;             ///< The tensor that the loss reads; by default the model's first output.
-  std::string labels = "labels";  ///< Their name in a batch.
-  bool shift_labels = false;      ///< Scores position t against label t + 1.
+  /// Scored after each epoch, and at the end.
+  std::optional<Dataset> evaluation;
 
-  Optimizer optimizer = Optimizer::adamw;
-  double learning_rate = 1e-3;
-  std::function<double(std::int64_t step)> learning_rate_factor;
-  std::optional<double> weight_decay;
-  double momentum = 0;  ///< Of SGD.
-  std::optional<double> clip_norm;
+  /// Where the trained model goes. Only a job that has finished replaces a file.
+  std::filesystem::path save;
 
-  /// Globs over weights, and the stages and nodes that read them.
-  std::vector<std::string> trainable;
-  std::vector<std::string> freeze;
+  /// For work that neither `save` nor a checkpoint keeps. If the name is taken, it gets a number.
+  std::filesystem::path fallback_save;
 
-  std::string schedule;  ///< A kind, such as "1f1b" or "zb-v". By default the planner chooses.
-  std::string
-      schedule_csv;  ///< The user's own in its place: a line of actions such as 0F0,0B0 for each device.
-  Recompute recompute = Recompute::as_needed;
-  std::uint64_t seed = 0;  ///< Of dropout.
+  std::function<void(const PlanSummary&)> planned;  ///< Before any device is loaded.
+  std::function<void(const Step&)> stepped;
+  std::function<void(const std::string& line)> rebalanced;
+  std::function<void(double loss)> evaluated;
+  std::function<void(const std::filesystem::path&)> checkpointed;
+  std::function<void(const std::filesystem::path&)> saved;
+  std::function<bool()> should_stop;  ///< Asked after each step.
+};
 
-  /// Class labels that equal an input are refused, unless `shift_labels` is set or this says that they are
-  /// meant.
-  bool allow_unshifted_labels = false;
-
-  /// Where cross-entropy finds the classes, if not where the graph puts them.
-  std::optional<std::int64_t> class_axis;
+struct FitResult {
+  bool is_finished = false;  ///< If not, `should_stop` has stopped it.
+  std::int64_t step_count = 0;
+  std::vector<double> losses;  ///< Of the steps that this call took.
+  double seconds = 0;
 };
 
 /// Trains a model as a pipeline. One thread uses it at a time.
@@ -66,17 +56,19 @@ struct TrainingOptions {
 /// step has failed, every later one does.
 class Trainer {
  public:
-  /// Gives the batch for a step, counted from 0, or nothing to stop.
+  /// Gives the batch for a step, counted from 0 with any resumed ones, or nothing to stop.
   using Source = std::function<std::optional<Tensors>(std::int64_t step)>;
   using Listener = std::function<void(std::int64_t step, double loss)>;
 
   /// Throws Refusal, naming the stage, for wrong wiring, types or shapes.
   explicit Trainer(const Model& model, const PipelineOptions& options = {}, TrainingOptions training = {});
+
+  /// As `close`, but it only logs what fails.
   ~Trainer();
 
-  /// As Pipeline::follow, while rank 0 has a Trainer of the same arguments.
-  static void follow(const Model& model, const PipelineOptions& options,
-                     const TrainingOptions& training = {});
+  /// As Pipeline::follow, while rank 0 has a Trainer of the same arguments. `should_stop` can stop its `fit`.
+  static void follow(const Model& model, const PipelineOptions& options, const TrainingOptions& training = {},
+                     const std::function<bool()>& should_stop = {});
 
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
@@ -90,6 +82,22 @@ class Trainer {
 
   /// Takes steps until the source ends. Each starts before the one ahead is reported, so no device idles.
   void run(const Source& source, const Listener& listener = {});
+
+  /// A whole job, for a trainer that has taken no step: it goes through the data in batches, evaluates,
+  /// writes checkpoints, and saves. Unless a step itself fails, what it has learnt is kept however it ends.
+  FitResult fit(const Dataset& data, const FitOptions& options = {});
+
+  /// The loss over all of the data, with no dropout.
+  double evaluate(const Dataset& data);
+
+  /// Writes a checkpoint now, unless the latest is of this step. `run` and `close` end with one too.
+  void checkpoint();
+
+  /// With those of the checkpoint that it resumes from.
+  std::int64_t steps_done() const;
+
+  /// Writes a checkpoint and the options' files, and frees the devices. It takes no more steps.
+  void close();
 
   /// Moves to these devices before the next step. Throws Refusal, and the plan stays, if that cannot be done.
   void set_devices(std::vector<Device> devices);
@@ -110,5 +118,10 @@ class Trainer {
   class Implementation;
   std::unique_ptr<Implementation> implementation_;
 };
+
+/// Fills in what stored files have recorded: the settings of the checkpoint that `training` resumes from, and
+/// the precision of the options' saved plan. Change what is to differ afterwards, and make the Model with
+/// `onnx`. Across ranks all call it, and get what rank 0 has read.
+void recall_settings(OnnxOptions& onnx, PipelineOptions& options, TrainingOptions& training);
 
 }  // namespace troupe

@@ -17,7 +17,7 @@ using Log = std::vector<std::string>;
 
 struct Note {
   std::string text;
-  Receipt receipt;
+  Completion completion;
 };
 
 struct Alarm {
@@ -82,12 +82,12 @@ TEST(Simulation, TimePassesOnlyWhenAdvanced) {
   EXPECT_THAT(log, ElementsAre("ring"));
 }
 
-TEST(Actor, ReportsAnErrorBeforeItsReceiptAndLivesOn) {
+TEST(Actor, ReportsAnErrorBeforeItsCompletionAndLivesOn) {
   Simulation simulation{1};
   Log log;
   const auto dispatcher = simulation.open("desk");
   Scribe scribe{"scribe", *dispatcher, log};
-  scribe.send(Note{"throw", make_receipt([&] { log.emplace_back("receipt"); })});
+  scribe.send(Note{"throw", make_completion([&] { log.emplace_back("receipt"); })});
   scribe.send(Note{"next"});
   simulation.run_until_idle();
   EXPECT_THAT(log, ElementsAre("scribe: out of ink", "receipt", "next"));
@@ -140,8 +140,8 @@ TEST(Threads, StoppingDropsTimersThatAreNotDue) {
 
 TEST(Slots, BorrowingIsBoundedToo) {
   Slots slots{1};
-  const Receipt taken = slots.take();
-  Receipt borrowed = slots.borrow();
+  const Completion taken = slots.take();
+  Completion borrowed = slots.borrow();
   EXPECT_ERROR("cannot wait for room", slots.borrow());
   borrowed.reset();
   EXPECT_NO_THROW(slots.borrow());

@@ -45,6 +45,16 @@ TEST(OnGpus, AStageEnqueuesOnItsStreamAndTensorsStayTheCallers) {
   }
 }
 
+TEST(OnGpus, AFailedGpuIsALostDevice) {
+  cuda_double::Gpus gpus;
+  Pipeline pipeline{model_of_width(1).add({"step", {"x"}, {"y"}}, [](const Expression& x) { return x + 1; }),
+                    {.devices = parse_devices("cuda:0@64MiB")}};
+  EXPECT_THAT(y_for(pipeline, column({1})), testing::ElementsAre(2));
+  gpus.fail(cuda_double::Call::kernel, 1);
+  EXPECT_THROW(y_for(pipeline, column({1})), DeviceLost);
+  EXPECT_THROW(y_for(pipeline, column({1})), DeviceLost);
+}
+
 TEST(OnGpus, AStageIsReplayedOnlyIfItPermits) {
   constexpr int requests = 60;
   for (const bool capturable : {false, true}) {

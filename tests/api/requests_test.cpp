@@ -6,6 +6,7 @@
 #include <spdlog/sinks/ostream_sink.h>
 #include <spdlog/spdlog.h>
 
+#include <numeric>
 #include <semaphore>
 #include <thread>
 
@@ -102,6 +103,51 @@ TEST_F(Gated, AsioHandlersRunOnTheirExecutorAndCanCancel) {
   context.run();
   EXPECT_THAT(heard,
               testing::UnorderedElementsAre("float32[1, 1] on cpu {1.5}", "the request was cancelled"));
+}
+
+TEST_F(Gated, PostingNeverWaitsAndClosingFinishesAll) {
+  constexpr int count = 300;  // Far more than may be in flight.
+  std::vector<float> results;
+  std::stop_source stop;
+  for (int index = 0; index < count; ++index) {
+    pipeline.post(column({static_cast<float>(index)}),
+                  [&](const std::exception_ptr& error, const Tensors& outputs) {
+                    results.push_back(error ? -1 : floats_of(outputs.at("y")).front());
+                  });
+  }
+  std::promise<std::exception_ptr> last;
+  pipeline.post(column({0}),
+                [&](const std::exception_ptr& error, const Tensors& /*outputs*/) { last.set_value(error); },
+                {.cancellation = stop.get_token()});
+  stop.request_stop();
+  EXPECT_THROW(std::rethrow_exception(last.get_future().get()), Cancelled);  // While the gate is still shut.
+
+  gate.release(1000);
+  pipeline.close();
+  std::vector<float> expected(count);
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(results, expected);
+  EXPECT_EQ(run_count, count);
+  EXPECT_EQ(pipeline.statistics().size(), 1);
+  EXPECT_THROW(pipeline.submit(column({1})), Cancelled);
+  pipeline.close();
+}
+
+TEST_F(Gated, DestroyingEndsEachPostedRequestOnce) {
+  constexpr int count = 300;
+  int ended_count = 0;
+  int cancelled_count = 0;
+
+  {
+    Pipeline doomed = std::move(pipeline);
+    const auto note = [&](const std::exception_ptr& error, const Tensors& /*outputs*/) {
+      ++ended_count;
+      if (error && ++cancelled_count == 1) gate.release(1000);
+    };
+    for (int index = 0; index < count; ++index) doomed.post(column({1}), note);
+  }
+  EXPECT_EQ(ended_count, count);
+  EXPECT_GE(cancelled_count, count - 64);
 }
 
 TEST(Logging, GoesToTheHostProgramsLogger) {

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "api/support.h"
-#include "pipeline/run/stragglers.h"
 
 namespace troupe::test {
 namespace {
@@ -113,11 +112,11 @@ TEST(StuckStage, HoldsUpNoCallerAndIsClearedAwayIfItReturns) {
                            std::jthread{stall_shutting_down, stage_that(Habit::sticks_in_run)},
                            std::jthread{fail_a_step_beside, stage_that(Habit::sticks_in_run)}};
   }
-  EXPECT_TRUE(pipeline::has_stragglers());
+  EXPECT_TRUE(has_stuck_stages());
   for (const auto& stage : stages) EXPECT_FALSE(stage->is_torn_down);
 
   release.set_value();
-  while (pipeline::has_stragglers()) std::this_thread::sleep_for(1ms);
+  while (has_stuck_stages()) std::this_thread::sleep_for(1ms);
   for (const auto& stage : stages) {
     EXPECT_TRUE(stage->is_torn_down);
     EXPECT_EQ(stage.use_count(), 1);

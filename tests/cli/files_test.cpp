@@ -39,7 +39,7 @@ TEST_F(Files, AnOutputMayBeAnInputOrAWeightAndAnInputUnused) {
   file.input("w", float32, {2, 2});
   file.outputs = {"x", "w", "y"};
   file.save("model.onnx");
-  io::save("in.npz", {{"x", Tensor::of<float>({3, 2}, {1, 0, 0, 1, 1, 1})}});
+  save_tensors("in.npz", {{"x", Tensor::of<float>({3, 2}, {1, 0, 0, 1, 1, 1})}});
   reported(run_ + " --micro-batches 2");
   EXPECT_THAT(floats_in("out.npz", "x"), ElementsAre(1, 0, 0, 1, 1, 1));
   EXPECT_THAT(floats_in("out.npz", "w"), ElementsAre(1, 2, 3, 4));
@@ -56,7 +56,8 @@ TEST_F(Files, ABodyMayBeOfFloat16) {
   const auto h = file.node("MatMul", {x, file.initializer("w", weights)});
   file.output("y", file.node("Cast", {file.node("Relu", {h}, {}, "relu")}, {{"to", onnx_float32}}));
   file.save("model.onnx");
-  io::save("in.npz", {{"x", Tensor::of<float>({2, 2}, {2049, 0, -2.5, 1})}});  // float16 has 2048 and 2050.
+  save_tensors("in.npz",
+               {{"x", Tensor::of<float>({2, 2}, {2049, 0, -2.5, 1})}});  // float16 has 2048 and 2050.
   reported(run_ + " --micro-batches 2 --cut relu");
   EXPECT_THAT(floats_in("out.npz", "y"), ElementsAre(2048, 4096, 0.5, 0));
 }
@@ -64,9 +65,9 @@ TEST_F(Files, ABodyMayBeOfFloat16) {
 TEST_F(Files, DataMayHaveOtherTypesExtraArraysAndFewerRowsThanMicroBatches) {
   product("n").save("model.onnx");
   for (const std::int64_t rows : {1, 3}) {
-    io::save("in.npz", {{"x", Tensor::of({rows, 2}, std::vector<double>(2 * rows, 1))},
-                        {"labels", Tensor::of({rows}, std::vector<std::int32_t>(rows, 0))},
-                        {"extra", Tensor::of<float>({7}, std::vector<float>(7))}});
+    save_tensors("in.npz", {{"x", Tensor::of({rows, 2}, std::vector<double>(2 * rows, 1))},
+                            {"labels", Tensor::of({rows}, std::vector<std::int32_t>(rows, 0))},
+                            {"extra", Tensor::of<float>({7}, std::vector<float>(7))}});
     EXPECT_EQ(reported(run_ + " --micro-batches 8")["micro_batches"], rows);
     EXPECT_EQ(floats_in("out.npz", "y").size(), 2 * rows);
     EXPECT_EQ(floats_in("out.npz", "y").back(), 6);
@@ -79,10 +80,10 @@ TEST_F(Files, DataThatCannotBeUsedIsRefusedByName) {
   product("n").save("model.onnx");
   const Tensor x = test::random_floats({2, 2}, 1);
   for (const std::int64_t label : {2, -1, -101}) {
-    io::save("in.npz", {{"x", x}, {"labels", Tensor::of<std::int64_t>({2}, {0, label})}});
+    save_tensors("in.npz", {{"x", x}, {"labels", Tensor::of<std::int64_t>({2}, {0, label})}});
     expect_exit(2, train_ + " --save never.onnx", fmt::format("{} is out of range", label));
   }
-  io::save("in.npz", {{"first", x}, {"second", x}});
+  save_tensors("in.npz", {{"first", x}, {"second", x}});
   expect_exit(2, run_, R"(The data has "first", "second", and lacks "x")");
   expect_exit(2, train_, R"(The data has "first", "second")");
   io::write_file("in.npz", "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 8\n");
@@ -90,7 +91,8 @@ TEST_F(Files, DataThatCannotBeUsedIsRefusedByName) {
 }
 
 TEST_F(Files, ASplitThatWouldChangeTheAnswerIsRefused) {
-  io::save("in.npz", {{"x", test::random_floats({6, 2}, 1)}, {"labels", test::random_integers({6}, 2, 2)}});
+  save_tensors("in.npz",
+               {{"x", test::random_floats({6, 2}, 1)}, {"labels", test::random_integers({6}, 2, 2)}});
   test::OnnxFile file = product("n");
   file.outputs.clear();
   file.output("z", file.node("Softmax", {"y"}, {{"axis", 0}}, "across"));
@@ -146,8 +148,8 @@ TEST_F(Files, NoOutputReplacesAnInput) {
   file.save("model.onnx");
   const Tensor x = test::random_floats({4, 2}, 1);
   for (const char* name : {"in.npz", "eval.npz"})
-    io::save(name, {{"x", x}, {"labels", test::random_integers({4}, 2, 2)}});
-  io::save("x.npy", {{"x", x}});
+    save_tensors(name, {{"x", x}, {"labels", test::random_integers({4}, 2, 2)}});
+  save_tensors("x.npy", {{"x", x}});
   io::write_file("devices.txt", "cpu");
   io::write_file("own.csv", "0F0,0B0\n");
   reported(train_ + " --checkpoint kept");
@@ -197,8 +199,8 @@ TEST_F(Files, NoOutputReplacesAnInput) {
 
 TEST_F(Files, AFullDiskChangesNoFile) {
   test::tiny_gpt().save("gpt.onnx");
-  io::save("text.npz", {{"input_ids", test::random_integers({8, 16}, 1, 32)},
-                        {"labels", test::random_integers({8, 16}, 2, 32)}});
+  save_tensors("text.npz", {{"input_ids", test::random_integers({8, 16}, 1, 32)},
+                            {"labels", test::random_integers({8, 16}, 2, 32)}});
   const std::string run = "run gpt.onnx --input text.npz --devices cpu,cpu --quiet --output ";
   const std::string train = "train gpt.onnx --data text.npz --devices cpu,cpu --quiet --steps ";
   const std::string checkpointing = " --checkpoint kept --keep 1 --resume";

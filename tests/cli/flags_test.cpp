@@ -23,8 +23,8 @@ class Flags : public Command {
 
   Flags() {
     test::tiny_mlp().save("mlp.onnx");
-    io::save("mlp.npz",
-             {{"x", test::random_floats({4, 8}, 1)}, {"labels", test::random_integers({4}, 2, 4)}});
+    save_tensors("mlp.npz",
+                 {{"x", test::random_floats({4, 8}, 1)}, {"labels", test::random_integers({4}, 2, 4)}});
   }
 
   static std::vector<ListedFlag> flags_of(const std::string& command) {

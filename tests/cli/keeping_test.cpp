@@ -21,7 +21,7 @@ class Keeping : public Command {
 
   Keeping() {
     test::tiny_mlp().save("m.onnx");
-    io::save("d.npz", rows());
+    save_tensors("d.npz", rows());
   }
 
   static Tensors rows(std::int64_t count = 40, std::uint64_t seed = 1) {
@@ -32,7 +32,7 @@ class Keeping : public Command {
   static void save_with_nan(const std::string& path, std::int64_t row) {
     const Tensors data = rows();
     data.at("x").values<float>()[8 * row + 5] = NAN;
-    io::save(path, data);
+    save_tensors(path, data);
   }
 
   static std::vector<double> losses_from(const std::string& line, std::size_t first = 0) {
@@ -99,8 +99,8 @@ TEST_F(Keeping, AnEvaluationThatFailsOnADeviceCostsNoWork) {
   file.output("y", file.node("Gather", {file.initializer("table", test::random_floats({3, 4}, 1)), index}));
   file.save("m.onnx");
   const Tensor labels = Tensor::of<std::int64_t>({2, 1}, {3, 3});
-  io::save("d.npz", {{"x", Tensor::of<float>({2, 1}, {0, 2})}, {"labels", labels}});
-  io::save("e.npz", {{"x", Tensor::of<float>({2, 1}, {0, 9})}, {"labels", labels}});
+  save_tensors("d.npz", {{"x", Tensor::of<float>({2, 1}, {0, 2})}, {"labels", labels}});
+  save_tensors("e.npz", {{"x", Tensor::of<float>({2, 1}, {0, 9})}, {"labels", labels}});
   const std::string line = bare_ + "--trainable table --save ";
   reported(line + "wanted.onnx");
   for (const char* epochs : {"1", "5"}) {
@@ -141,9 +141,9 @@ TEST_F(Keeping, OnceABadRowIsMendedTheJobResumesAsIfUnbroken) {
   EXPECT_EQ(entries_of("c"), checkpoints);
   const Tensors changed = rows();
   changed.at("x").values<float>()[8 * 35] = 0;
-  io::save("d.npz", changed);
+  save_tensors("d.npz", changed);
   expect_exit(2, resume_, "was trained on other data");
-  io::save("d.npz", rows());
+  save_tensors("d.npz", rows());
   EXPECT_EQ(losses_from(resume_), unbroken);
 }
 
@@ -167,7 +167,7 @@ TEST_F(Keeping, BadFloatsAreFoundInEveryTypeButMasksMayBeInfinite) {
         if (each == name) numbers.values<float>()[9] = value;
         data[each] = typed(numbers);
       }
-      io::save("d.safetensors", data);
+      save_tensors("d.safetensors", data);
       return troupe("train m.onnx --data d.safetensors --devices cpu --no-save");
     };
     SCOPED_TRACE(to_string(element));
@@ -188,7 +188,7 @@ TEST_F(Keeping, BadIdsAndLabelsAreNamedByRow) {
     const Tensors data{{"input_ids", test::random_integers({11, 6}, 1, 32)},
                        {"labels", test::random_integers({11, 6}, 2, 32)}};
     data.at(name).values<std::int64_t>()[6 * 9 + position] = value;
-    io::save(path, data);
+    save_tensors(path, data);
   };
   const std::string line = job_ + "--no-save";
   for (const auto& [name, value] :
@@ -227,7 +227,7 @@ TEST_F(Keeping, AnIndexIsFollowedThroughTheGraph) {
                        {"classes", test::random_integers({7}, 1, 4)}};
     data.at("ids").values<std::int32_t>()[3 * 5 + 1] = id;
     data.at("classes").values<std::int64_t>()[2] = label;
-    io::save("d.npz", data);
+    save_tensors("d.npz", data);
     return troupe(bare_ + "--loss output:loss --no-save --quiet").errors;
   };
   EXPECT_EQ(errors_with(99, 255), "");
@@ -243,15 +243,15 @@ TEST_F(Keeping, FloatLabelsOfZeroAndOneNeedALoss) {
   Tensors data = rows();
   const std::span<float> labels =
       (data["labels"] = Tensor::of({40, 4}, std::vector<float>(160))).values<float>();
-  io::save("d.npz", data);
+  save_tensors("d.npz", data);
   reported(job_);
   labels[7] = 1;
-  io::save("d.npz", data);
+  save_tensors("d.npz", data);
   expect_exit(2, job_, "say which loss is meant with --loss");
   reported(job_ + "--loss mse --steps 1 --checkpoint c");
   reported(resume_ + "--steps 2");
   labels.back() = 0.5;
-  io::save("d.npz", data);
+  save_tensors("d.npz", data);
   reported(job_);
 }
 
@@ -265,7 +265,7 @@ TEST_F(Keeping, CheckpointsAreAlsoWrittenByTheClock) {
 TEST_F(Keeping, ResumingKeepsWhatIsLeftOutAndAnnouncesChanges) {
   Tensors data = rows();
   data["answers"] = data.extract("labels").mapped();
-  io::save("d.npz", data);
+  save_tensors("d.npz", data);
   for (const std::string settings :
        {"--optimizer sgd --momentum 0.9 --lr 0.02 --clip-norm 0.1 --no-shuffle --freeze fc0* ",
         "--lr 0.03 --weight-decay 0.3 --warmup-steps 7 --seed 9 --trainable fc1* "}) {
@@ -310,13 +310,13 @@ TEST_F(Keeping, ResumingRefusesAnotherModelDataOrLoss) {
   moved.save("m.onnx");
   Tensors data = rows();
   data["x"] = io::load(io::converted(io::stored(data["x"]), ElementType::float64));
-  io::save("same.safetensors", data);
+  save_tensors("same.safetensors", data);
   reported("train t.onnx --data same.safetensors --checkpoint c --resume --steps 4");
 
   data.at("labels").values<std::int64_t>().back() ^= 1;
-  io::save("d.npz", data);
+  save_tensors("d.npz", data);
   expect_exit(2, resume_, R"(it differs in "labels"; give --new-data)");
-  io::save("d.npz", rows(20, 5));
+  save_tensors("d.npz", rows(20, 5));
   expect_exit(2, resume_, "it had 40 rows, not 20");
   const auto report = reported(resume_ + "--new-data --epochs 1");
   EXPECT_EQ(report["first_step"], 4);
@@ -329,8 +329,8 @@ TEST_F(Keeping, TheClassAxisIsPartOfTheLoss) {
   const auto bias = file.initializer("bias", Tensor::of<float>({2, 2}, {0, 0, 0, 0}));
   file.output("y", file.node("Add", {file.input("x", float32, {"n", 2, 2}), bias}));
   file.save("m.onnx");
-  io::save("d.npz", {{"x", Tensor::of<float>({1, 2, 2}, {1, 1, 0, 0})},
-                     {"labels", Tensor::of<std::int64_t>({1, 2}, {0, 0})}});
+  save_tensors("d.npz", {{"x", Tensor::of<float>({1, 2, 2}, {1, 1, 0, 0})},
+                         {"labels", Tensor::of<std::int64_t>({1, 2}, {0, 0})}});
   const std::string line = bare_ + "--trainable bias --lr 0 --class-axis ";
   EXPECT_THAT(losses_from(line + "2"), near(std::array{std::log(2.0)}));
   const std::array along_one{std::log(1 + std::exp(-1.0))};

@@ -57,19 +57,19 @@ Tensors tokens_of(const std::vector<float>& numbers, std::int32_t total) {
 TEST_F(Published, ACacheIsEmptyUnlessGivenAndThenCarriesOn) {
   cached_attention().save("model.onnx");
   const std::string run = "run model.onnx --devices cpu,cpu --micro-batches 2 --input in.npz --output ";
-  io::save("in.npz", tokens_of({1, 0, 2, 0, 0, 1, 1, 1, /**/ 2, 1, 0, 0, 1, 0, 0, 3}, 2));
+  save_tensors("in.npz", tokens_of({1, 0, 2, 0, 0, 1, 1, 1, /**/ 2, 1, 0, 0, 1, 0, 0, 3}, 2));
   EXPECT_THAT(troupe(run + "both.npz --outputs y").errors, HasSubstr("the cache is taken as empty"));
   EXPECT_THAT(io::open_tensors("both.npz").names(), testing::ElementsAre("y"));
 
-  io::save("in.npz", tokens_of({1, 0, 2, 0, /**/ 2, 1, 0, 0}, 1));
+  save_tensors("in.npz", tokens_of({1, 0, 2, 0, /**/ 2, 1, 0, 0}, 1));
   ASSERT_EQ(troupe(run + "first.npz").status, 0);
   Tensors next = tokens_of({0, 1, 1, 1, /**/ 1, 0, 0, 3}, 2);
   next["past_key_values.0.key"] = tensor_in("first.npz", "present.0.key");
-  io::save("in.npz", next);
+  save_tensors("in.npz", next);
   expect_exit(2, run + "second.npz", "\"past_key_values.0.value\" is not given");
 
   next["past_key_values.0.value"] = tensor_in("first.npz", "present.0.value");
-  io::save("in.npz", next);
+  save_tensors("in.npz", next);
   EXPECT_THAT(troupe(run + "second.npz").errors, Not(HasSubstr("taken as")));
   std::vector<float> expected = floats_in("both.npz", "y");
   expected.erase(expected.begin() + 8, expected.begin() + 12);
@@ -77,7 +77,7 @@ TEST_F(Published, ACacheIsEmptyUnlessGivenAndThenCarriesOn) {
   EXPECT_THAT(floats_in("second.npz", "y"), near(expected));
 
   next["last"] = Tensor::of<std::int32_t>({2}, {1, 5});
-  io::save("in.npz", next);
+  save_tensors("in.npz", next);
   EXPECT_THAT(troupe(run + "beyond.npz").errors, HasSubstr("out of range"));
 }
 
@@ -117,8 +117,8 @@ TEST_F(Published, BothBranchesOfAMergedDecoderRunUnderTheSameCuts) {
   const Tensors prompt{{"x", random_floats({2, width}, 1)}};
   Tensors next = prompt;
   next["past_key_values.0.key"] = random_floats({2, 3, width}, 2);
-  io::save("prompt.npz", prompt);
-  io::save("next.npz", next);
+  save_tensors("prompt.npz", prompt);
+  save_tensors("next.npz", next);
   EXPECT_THAT(troupe("run model.onnx --input prompt.npz --output a.npz").errors,
               HasSubstr("use_cache_branch is not given, so it is taken as false"));
   EXPECT_THAT(troupe("run model.onnx --input next.npz --output b.npz").errors, HasSubstr("taken as true"));
@@ -176,7 +176,7 @@ TEST_F(Published, QuantisedWeightsStayPackedAndAreNeverAllNumbers) {
   const QuantizedTable table;
   table.model().save("model.onnx");
   const std::vector<std::int64_t> ids{7, -1};
-  io::save("in.npz", {{"ids", Tensor::of({2}, ids)}, {"labels", Tensor::of<std::int64_t>({2}, {1, 2})}});
+  save_tensors("in.npz", {{"ids", Tensor::of({2}, ids)}, {"labels", Tensor::of<std::int64_t>({2}, {1, 2})}});
   // As float32 the table has 39 MiB.
   const std::string flags = " --devices cpu@17MiB --threads 1";
   EXPECT_EQ(weight_bytes(reported("run model.onnx --input in.npz --output out.npz" + flags)),
@@ -199,7 +199,7 @@ TEST_F(Published, QuantisedWeightsStayPackedAndAreNeverAllNumbers) {
       "train model.onnx --data in.npz --steps 2 --lr 0.01 --trainable shift --recompute none" + flags);
   EXPECT_LT(trained["losses"][1], trained["losses"][0]);
 
-  io::save("in.npz", {{"ids", Tensor::of<std::int64_t>({1}, {table.words})}});
+  save_tensors("in.npz", {{"ids", Tensor::of<std::int64_t>({1}, {table.words})}});
   EXPECT_THAT(troupe("run model.onnx --input in.npz --output bad.npz").errors, HasSubstr("out of range"));
 }
 
@@ -230,11 +230,11 @@ TEST_F(Published, DynamicQuantisationHasAScaleForEachMicroBatch) {
   const std::string run = "run model.onnx --devices cpu,cpu --input in.npz --output out.npz";
   std::vector<float> apart;
   for (const std::int64_t first : {0, 2}) {
-    io::save("in.npz", {{"x", x.rows(first, 2)}});
+    save_tensors("in.npz", {{"x", x.rows(first, 2)}});
     EXPECT_EQ(reported(run)["micro_batches"], 1) << "it is not divided unasked";
     std::ranges::copy(floats_in("out.npz", "y"), std::back_inserter(apart));
   }
-  io::save("in.npz", {{"x", x}});
+  save_tensors("in.npz", {{"x", x}});
   EXPECT_THAT(troupe(run + " --micro-batches 2").errors, HasSubstr("their scale is per micro-batch"));
   EXPECT_EQ(floats_in("out.npz", "y"), apart);
 }
@@ -246,7 +246,7 @@ TEST_F(Published, IntegerProductsAreExactInEveryPrecision) {
   file.output("y", file.node("MatMulInteger",
                              {file.input("x", uint8, {"batch", 300}), file.initializer("w", weights)}));
   file.save("model.onnx");
-  io::save("in.npz", {{"x", codes}});
+  save_tensors("in.npz", {{"x", codes}});
   std::vector<std::int32_t> sums(18);
   for (std::size_t place = 0; place < sums.size(); ++place) {
     for (std::size_t i = 0; i < 300; ++i)

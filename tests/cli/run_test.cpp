@@ -37,7 +37,7 @@ TEST_F(Inference, SpreadsAModelByCapacityOrRefusesWithTheNumbers) {
   test::OnnxFile file = test::tiny_mlp({256, 256, 256, 256, 256});
   file.data_file = "wide.data";
   file.save("wide.onnx");
-  io::save("in.npz", {{"x", test::random_floats({6, 256}, 1)}});
+  save_tensors("in.npz", {{"x", test::random_floats({6, 256}, 1)}});
   const std::string run = "run wide.onnx --input in.npz --output out.npz --threads 1 --devices ";
   const auto roomy = reported(run + "cpu");
   const std::size_t layer = (256 * 256 + 256) * 4;
@@ -60,7 +60,7 @@ TEST_F(Inference, PadsTheLastMicroBatchOfAModelWithAFixedBatchSize) {
   file.output("y", file.node("Mul", {x, file.input("scale", ElementType::float32, {})}));
   file.output("unwanted", file.node("Relu", {x}));
   file.save("fixed.onnx");
-  io::save("x.npy", {{"x", Tensor::of<double>({5, 2}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9})}});
+  save_tensors("x.npy", {{"x", Tensor::of<double>({5, 2}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9})}});
   const auto report = reported(
       "run fixed.onnx --input x.npy --set scale=2 --outputs y --output y.safetensors --devices cpu,cpu");
   EXPECT_EQ(report["micro_batches"], 2);
@@ -78,21 +78,21 @@ TEST_F(Inference, TellsRowsFromInputsThatGoWhole) {
   Tensors inputs{{"x", Tensor::of<float>({2, 2}, {1, 2, 3, 4})},
                  {"positions", Tensor::of<float>({2}, {10, 20})},
                  {"weights", Tensor::of<float>({2, 1}, {1, -1})}};
-  io::save("in.npz", inputs);
+  save_tensors("in.npz", inputs);
   const std::string run = "run sum.onnx --input in.npz --output out.npz --micro-batches 2";
   reported(run);
   EXPECT_THAT(floats_in("out.npz", "y"), testing::ElementsAre(11, 22, -13, -24));
 
   inputs["weights"] = Tensor::of<float>({1, 1}, {2});
-  io::save("in.npz", inputs);
+  save_tensors("in.npz", inputs);
   expect_exit(2, run, R"("x" has 2 and "weights" has 1)");
   reported(run + " --whole weights");
   EXPECT_THAT(floats_in("out.npz", "y"), testing::ElementsAre(22, 44, 26, 48));
 }
 
 TEST_F(Inference, RefusesBadInputAndLeavesNoFile) {
-  io::save("beyond.npz", {{"input_ids", Tensor::of<std::int32_t>({1, 5}, {0, 1, 2, 3, 99})}});
-  io::save("short.npz", {{"input_ids", Tensor::of<std::int64_t>({1, 2}, {0, 1})}});
+  save_tensors("beyond.npz", {{"input_ids", Tensor::of<std::int32_t>({1, 5}, {0, 1, 2, 3, 99})}});
+  save_tensors("short.npz", {{"input_ids", Tensor::of<std::int64_t>({1, 2}, {0, 1})}});
   const std::string run = "run language.onnx --output out.npz --input ";
   expect_exit(2, run + "image.npz", R"(The data has "image")");
   expect_exit(2, run + "beyond.npz", "the index 99 is out of range for 12 entries");

@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 #include "models/tiny_models.h"
-#include "pipeline/run/devices_file.h"
+#include "pipeline/job/devices_file.h"
 
 namespace troupe::cli {
 namespace {
@@ -80,8 +80,8 @@ TEST_F(Tuning, KeepsBatchStatisticsAsPyTorchDoes) {
 
 TEST_F(Tuning, ResumesOnOtherDevicesBitForBit) {
   test::tiny_gpt({.dropout = 0.2F}).save("gpt.onnx");
-  io::save("text.npz", {{"input_ids", test::random_integers({23, 8}, 1, 32)},
-                        {"labels", test::random_integers({23, 8}, 2, 32)}});
+  save_tensors("text.npz", {{"input_ids", test::random_integers({23, 8}, 1, 32)},
+                            {"labels", test::random_integers({23, 8}, 2, 32)}});
   const std::string job = "train gpt.onnx --data text.npz --batch-size 7 --seed 5 --clip-norm 1 ";
   const std::string first = job + "--devices cpu,cpu --threads 1 --micro-batches 3 ";
   const Losses unbroken = losses_of(first + "--steps 9");
@@ -157,9 +157,9 @@ TEST_F(Tuning, DivergingLeavesTheLastCheckpointAlone) {
 
 TEST_F(Tuning, RefusesBadLabelsAndFlags) {
   const Tensor ids = test::random_integers({4, 5}, 1, 12);
-  io::save("beyond.npz",
-           {{"input_ids", ids}, {"labels", Tensor::of({4, 5}, std::vector<std::int64_t>(20, 12))}});
-  io::save("uneven.npz", {{"input_ids", ids}, {"labels", test::random_integers({3, 5}, 2, 12)}});
+  save_tensors("beyond.npz",
+               {{"input_ids", ids}, {"labels", Tensor::of({4, 5}, std::vector<std::int64_t>(20, 12))}});
+  save_tensors("uneven.npz", {{"input_ids", ids}, {"labels", test::random_integers({3, 5}, 2, 12)}});
   expect_exit(2, "train language.onnx --data beyond.npz", "the index 12 is out of range");
   expect_exit(2, "train language.onnx --data uneven.npz", "the inputs have 4 rows");
   expect_exit(2, language_ + "--labels answers", "no \"answers\"");

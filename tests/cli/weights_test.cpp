@@ -128,8 +128,8 @@ TEST_F(Weights, AreSavedForInference) {
   file.outputs.emplace_back("new mean");
   file.save("model.onnx");
   const Tensor x = Tensor::of<float>({4, 1}, {1, 3, 5, 7});
-  io::save("data.npz", {{"x", x}, {"labels", x}});
-  io::save("centre.npz", {{"x", Tensor::of<float>({32, 1}, std::vector<float>(32, 4))}});
+  save_tensors("data.npz", {{"x", x}, {"labels", x}});
+  save_tensors("centre.npz", {{"x", Tensor::of<float>({32, 1}, std::vector<float>(32, 4))}});
   reported(
       "train model.onnx --data data.npz --loss mse --steps 1 --lr 1e-9 --micro-batches 1 --save "
       "trained.onnx");
@@ -151,8 +151,8 @@ TEST_F(Weights, StandInForAnInputOnlyUntilItIsGiven) {
       "y", file.node("Add", {file.node("Div", {file.input("x", ElementType::float32, {"n"}), "temperature"}),
                              "offset"}));
   file.save("model.onnx");
-  io::save("x.npy", {{"x", Tensor::of<float>({4}, {4, 8, 12, 16})}});
-  io::save("four.npy", {{"four", Tensor::of<float>({1}, {4})}});
+  save_tensors("x.npy", {{"x", Tensor::of<float>({4}, {4, 8, 12, 16})}});
+  save_tensors("four.npy", {{"four", Tensor::of<float>({1}, {4})}});
   const std::string model = "model.onnx --micro-batches 2 --input x.npy";
   EXPECT_THAT(outputs_of(model), testing::ElementsAre(2, 4, 6, 8));
   EXPECT_THAT(outputs_of(model + " --input temperature=four.npy"), testing::ElementsAre(1, 2, 3, 4));

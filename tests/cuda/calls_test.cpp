@@ -5,8 +5,8 @@
 #include "cuda/calls/comparison.h"
 #include "cuda/expectations.h"
 #include "kernels/cuda/library.h"
-#include "kernels/cuda/recipes/attention.h"
-#include "kernels/cuda/recipes/query_blocks.h"
+#include "kernels/cuda/library_calls/attention.h"
+#include "kernels/cuda/library_calls/query_blocks.h"
 
 namespace troupe::gpu_tests {
 namespace {
@@ -22,7 +22,7 @@ struct Dispatcher : Bench {
   std::unique_ptr<kernels::Library> library = kernels::open_library(*backend, *stream);
 };
 
-TEST(CommonCalls, AllHaveRecipesThatKeepTheLibrariesRules) {
+TEST(CommonCalls, AllHaveLibraryCallsThatKeepTheLibrariesRules) {
   const Gpus gpus;
   const Dispatcher gpu;
   for (const auto kind : {common_attention, common_convolutions, common_products}) {
@@ -122,7 +122,7 @@ TEST(GpuAttention, WorkspaceGrowsLinearlyWithTheLength) {
 
 TEST(GpuAttention, AGradientIsDeterministicWhileItsScoresAreFew) {
   const auto is_deterministic = [](const AttentionShape& shape) {
-    return kernels::cuda::FusedAttention{kernels::cuda::attention_recipe(shape.gradient())->core.call}
+    return kernels::cuda::FusedAttention{kernels::cuda::attention_library_call(shape.gradient())->core.call}
         .is_deterministic;
   };
   EXPECT_TRUE(is_deterministic({gpt2_heads, 8, 1024, 1024}));
@@ -150,14 +150,15 @@ TEST(GpuAttention, CudnnGetsNoGradientWhoseQueriesSeeHalfATileOfPadding) {
 }
 
 TEST(GpuAttention, ASingleQueryDropsACausalMaskThatHidesNothing) {
-  const auto recipe = kernels::cuda::attention_recipe(AttentionShape{llama_heads, 1, 1, 4096}.serving());
-  EXPECT_FALSE(kernels::cuda::FusedAttention{recipe->core.call}.causal);
+  const auto library_call =
+      kernels::cuda::attention_library_call(AttentionShape{llama_heads, 1, 1, 4096}.serving());
+  EXPECT_FALSE(kernels::cuda::FusedAttention{library_call->core.call}.causal);
 }
 
 TEST(GpuProducts, GetTheWorkspaceThatNvidiaAdvises) {
   for (const auto& [name, call] : common_products()) {
     const bool is_small = call.output.shape[0] == 1 && element_count(call.inputs[1].shape) < 8'000'000;
-    EXPECT_GE(kernels::cuda::product_recipe(call, true)->library_workspace, is_small ? 4_MiB : 32_MiB)
+    EXPECT_GE(kernels::cuda::product_library_call(call, true)->library_workspace, is_small ? 4_MiB : 32_MiB)
         << name;
   }
 }

@@ -209,8 +209,8 @@ TEST(Double, RejectsALibraryKernelThatWasNotLoadedAhead) {
   const TensorType type{ElementType::float32, {2, 2}};
   const kernels::Operand matrix = kernels::Operand::dense(type);
   const auto cublas = kernels::cuda::open_cublas(memory::cuda::handle_of(*bench.stream));
-  const auto core =
-      cublas->prepare(*kernels::cuda::product_recipe({kernels::MatMul{}, {matrix, matrix}, type}, false));
+  const auto core = cublas->prepare(
+      *kernels::cuda::product_library_call({kernels::MatMul{}, {matrix, matrix}, type}, false));
   const std::array inputs{bench.allocate(16).data(), bench.allocate(16).data()};
   expect_misuse(gpus, "has to load its kernel",
                 [&] { core->launch({inputs, bench.allocate(16).data(), bench.allocate(4096).data()}); });

@@ -1,6 +1,6 @@
 // cuDNN's limits on fused attention, and its arithmetic. As in cuDNN, the gradient trusts the forward result
 // and its statistics.
-#include "kernels/cuda/recipes/attention.h"
+#include "kernels/cuda/library_calls/attention.h"
 
 #include <array>
 #include <cmath>
@@ -145,10 +145,10 @@ class Attending {
 };
 
 struct LateAttention final : Kernel {
-  LateAttention(const Recipe& recipe, cudaStream_t own_stream)
-      : attention(recipe.core.call),
-        output(recipe.core.call.output.bytes()),
-        workspace(recipe.library_workspace),
+  LateAttention(const LibraryCall& library_call, cudaStream_t own_stream)
+      : attention(library_call.core.call),
+        output(library_call.core.call.output.bytes()),
+        workspace(library_call.library_workspace),
         stream(own_stream) {}
 
   void launch(const Arguments& arguments) const override {
@@ -181,9 +181,9 @@ struct LateAttention final : Kernel {
 
 namespace troupe::cuda_double {
 
-std::unique_ptr<kernels::Kernel> plan_attention(const kernels::cuda::Recipe& recipe, cudaStream_t stream,
-                                                std::size_t code) {
-  auto kernel = std::make_unique<kernels::cuda::LateAttention>(recipe, stream);
+std::unique_ptr<kernels::Kernel> plan_attention(const kernels::cuda::LibraryCall& library_call,
+                                                cudaStream_t stream, std::size_t code) {
+  auto kernel = std::make_unique<kernels::cuda::LateAttention>(library_call, stream);
   kernels::cuda::check_limits(kernel->attention);
   kernel->code = code;
   return kernel;

@@ -1,5 +1,5 @@
 // cuDNN's convolutions on dense tensors.
-#include "kernels/cuda/recipes/convolution.h"
+#include "kernels/cuda/library_calls/convolution.h"
 
 #include <algorithm>
 #include <array>
@@ -106,9 +106,10 @@ struct ConvolutionProblem {
 };
 
 struct LateConvolution final : kernels::Kernel {
-  LateConvolution(const kernels::cuda::Recipe& recipe, cudaStream_t own_stream, std::size_t own_code)
-      : problem(DirectConvolution{recipe.core.call}, recipe.core.call.allows_tf32),
-        workspace(recipe.library_workspace),
+  LateConvolution(const kernels::cuda::LibraryCall& library_call, cudaStream_t own_stream,
+                  std::size_t own_code)
+      : problem(DirectConvolution{library_call.core.call}, library_call.core.call.allows_tf32),
+        workspace(library_call.library_workspace),
         stream(own_stream),
         code(own_code) {}
 
@@ -137,11 +138,11 @@ struct LateConvolution final : kernels::Kernel {
 
 }  // namespace
 
-std::unique_ptr<kernels::Kernel> plan_convolution(const kernels::cuda::Recipe& recipe, cudaStream_t stream,
-                                                  std::size_t code) {
-  auto kernel = std::make_unique<LateConvolution>(recipe, stream, code);
+std::unique_ptr<kernels::Kernel> plan_convolution(const kernels::cuda::LibraryCall& library_call,
+                                                  cudaStream_t stream, std::size_t code) {
+  auto kernel = std::make_unique<LateConvolution>(library_call, stream, code);
   kernel->problem.check();
-  require(!recipe.accumulates, "a graph of a convolution adds to nothing");
+  require(!library_call.accumulates, "a graph of a convolution adds to nothing");
   return kernel;
 }
 

@@ -25,14 +25,14 @@ class CudnnDouble final : public Vendor {
     });
   }
 
-  std::unique_ptr<Kernel> prepare(const Recipe& recipe) override {
-    const bool is_convolution = std::holds_alternative<Convolution>(recipe.core.call.primitive);
+  std::unique_ptr<Kernel> prepare(const LibraryCall& library_call) override {
+    const bool is_convolution = std::holds_alternative<Convolution>(library_call.core.call.primitive);
     const auto plan = is_convolution ? cuda_double::plan_convolution : cuda_double::plan_attention;
     std::unique_ptr<Kernel> kernel;
     const cudaError_t status = Machine::serve(cudaErrorUnknown, [&](Machine& machine) {
       machine.require_current(stream_);
       machine.may_synchronize("compiling for cuDNN");
-      kernel = plan(recipe, stream_, machine.draw(SIZE_MAX));
+      kernel = plan(library_call, stream_, machine.draw(SIZE_MAX));
       if (machine.options().libraries_decline) kernel.reset();
     });
     memory::cuda::check(status, "plan for cuDNN");

@@ -7,9 +7,9 @@
 namespace troupe::cuda_double {
 
 /// `code` tells one compiled kernel from another.
-std::unique_ptr<kernels::Kernel> plan_attention(const kernels::cuda::Recipe& recipe, cudaStream_t stream,
-                                                std::size_t code);
-std::unique_ptr<kernels::Kernel> plan_convolution(const kernels::cuda::Recipe& recipe, cudaStream_t stream,
-                                                  std::size_t code);
+std::unique_ptr<kernels::Kernel> plan_attention(const kernels::cuda::LibraryCall& library_call,
+                                                cudaStream_t stream, std::size_t code);
+std::unique_ptr<kernels::Kernel> plan_convolution(const kernels::cuda::LibraryCall& library_call,
+                                                  cudaStream_t stream, std::size_t code);
 
 }  // namespace troupe::cuda_double

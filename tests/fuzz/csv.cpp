@@ -3,7 +3,7 @@
 #include "pipeline/schedule/csv.h"
 
 #include "fuzz.h"
-#include "pipeline/profile/node_statistics.h"
+#include "pipeline/plan/node_statistics.h"
 #include "pipeline/schedule/drawing.h"
 #include "pipeline/schedule/simulator.h"
 #include "troupe/device.h"

@@ -3,10 +3,10 @@
 #include "fuzz.h"
 #include "graph/onnx/onnx.h"
 #include "models/tiny_models.h"
+#include "pipeline/plan/plan_file.h"
+#include "pipeline/plan/profile_file.h"
 #include "pipeline/plan/serving.h"
 #include "pipeline/plan/training.h"
-#include "pipeline/report/plan_file.h"
-#include "pipeline/report/profile_file.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -24,11 +24,11 @@ struct FuzzedJob {
   Examples examples = Examples::of(*model, data, "labels", loss, {});
   Objective objective{model, loss, {}, examples, examples.batch.rows};
 
-  void serve(std::vector<Device> devices, int micro_batches, const Guidance& guidance) const {
+  void serve(std::vector<Device> devices, int micro_batches, const PlannerHints& hints) const {
     const ServingPlanner planner{model,
                                  {.devices = std::move(devices), .micro_batches = micro_batches},
                                  suit_to_model(*model, data),
-                                 guidance};
+                                 hints};
   }
 };
 
@@ -43,13 +43,13 @@ std::vector<Device> resolved(std::vector<Device> devices) {
 void use_plan(const FuzzedJob& job, const SavedPlan& saved) {
   const fuzz::MemoryFile written{to_json(saved, *job.model)};
   ensure(read_plan(written.path(), *job.model) == saved, "a plan reads back as it was");
-  const Guidance guidance{.stages = saved.plan.stages};
-  if (!saved.trains()) return job.serve(resolved(saved.plan.devices), saved.micro_batches, guidance);
+  const PlannerHints hints{.stages = saved.plan.stages};
+  if (!saved.trains()) return job.serve(resolved(saved.plan.devices), saved.micro_batches, hints);
   plan_training(job.objective, job.examples, nullptr,
                 {.devices = resolved(saved.plan.devices),
                  .batch_size = job.examples.batch.rows,
                  .schedule = saved.plan.schedule,
-                 .guidance = guidance});
+                 .hints = hints});
 }
 
 void use_profile(const FuzzedJob& job, Profile profile) {

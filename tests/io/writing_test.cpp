@@ -95,7 +95,7 @@ TEST(Writing, GivesTheBytesThatNumPyDoes) {
   const TemporaryFolder folder;
   const Catalog samples = open_tensors(fixture("types.safetensors"));
   for (const char* name : {"float32", "bfloat16"}) {
-    save(folder / "out.npy", {{"y", load(samples.at(name))}});
+    save_tensors(folder / "out.npy", {{"y", load(samples.at(name))}});
     EXPECT_EQ(contents_of(folder / "out.npy"), contents_of(fixture("float32.npy"))) << name;
   }
 }
@@ -108,7 +108,7 @@ TEST(Writing, KeepsEveryElementTypeAndName) {
   for (const ElementType element : all_element_types())
     tensors[to_string(element)] = load(samples.at(to_string(element)));
   for (const std::string name : {"out.npz", "out.safetensors"}) {
-    save(folder / name, tensors);
+    save_tensors(folder / name, tensors);
     const Catalog written = open_tensors(folder / name);
     EXPECT_EQ(written.names().size(), tensors.size());
     for (const ElementType element : all_element_types()) {
@@ -117,7 +117,7 @@ TEST(Writing, KeepsEveryElementTypeAndName) {
     }
     EXPECT_EQ(values_as<float>(written.at(odd)), std::vector{2.5F});
     EXPECT_EQ(load(written.at("empty")).shape(), (Shape{0, 3}));
-    save(folder / name, {});
+    save_tensors(folder / name, {});
     EXPECT_TRUE(open_tensors(folder / name).names().empty());
   }
 }
@@ -188,8 +188,8 @@ TEST(Writing, NeverCommitsAnIncompleteFile) {
   EXPECT_REFUSAL("can hold one tensor, but there are 2", check_output_path(folder / "out.npy", 2));
   EXPECT_REFUSAL("must be named .npz", check_output_path(folder / "out.pb", 1));
   EXPECT_REFUSAL("No such file", check_output_path(folder / "absent/out.npz", 1));
-  EXPECT_REFUSAL("not UTF-8", save(folder / "out.npz", {{"caf\xE9", tensor}}));
-  EXPECT_REFUSAL("reserved", save(folder / "out.safetensors", {{"__metadata__", tensor}}));
+  EXPECT_REFUSAL("not UTF-8", save_tensors(folder / "out.npz", {{"caf\xE9", tensor}}));
+  EXPECT_REFUSAL("reserved", save_tensors(folder / "out.safetensors", {{"__metadata__", tensor}}));
   check_output_path(folder / "out.npz", 2);
   EXPECT_EQ(entries_of(folder.path()), Entries{});
 }

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "kernels/check/examiner.h"
+#include "kernels/check/kernel_checker.h"
 #include "kernels/check/sampler.h"
 #include "kernels/epilogue.h"
 #include "kernels/host/library.h"

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "kernels/check.h"
-#include "kernels/check/examiner.h"
+#include "kernels/check/kernel_checker.h"
 #include "kernels/check/sampler.h"
 #include "kernels/host/library.h"
 #include "kernels/instruction_sets.h"

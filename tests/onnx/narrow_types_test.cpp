@@ -7,7 +7,7 @@
 #include "graph/precision.h"
 #include "models/onnx_file.h"
 #include "onnx/running.h"
-#include "pipeline/plan/flow/precision.h"
+#include "pipeline/compile/flow/precision.h"
 #include "support/files.h"
 #include "troupe/pipeline.h"
 

@@ -57,7 +57,7 @@ std::set<Call> fail_each_call(const std::function<void()>& job) {
 TEST(OnTheDouble, AFailureOfAnyCallEndsTrainingAndLeaksNothing) {
   const SharedModel model = graph::random_model(1);
   const Tensors data = graph::random_batch(1, 10);
-  EXPECT_GE(fail_each_call([&] { train(model, data, short_recipe("cuda:0,cuda:1")); }).size(), 7);
+  EXPECT_GE(fail_each_call([&] { train(model, data, short_config("cuda:0,cuda:1")); }).size(), 7);
 }
 
 TEST(OnTheDouble, AFailureOfAnyCallEndsServingAndLeaksNothing) {
@@ -91,7 +91,7 @@ TEST(OnTheDouble, TokenIdsAndLabelsOutOfRangeAreRefused) {
     const Gpus gpus;
     const Tensors data = graph::random_batch(1, 10);
     data.at(name).values<std::int64_t>().back() = 123456;
-    EXPECT_REFUSAL("the index 123456 is out of range", train(model, data, short_recipe("cuda:0,cuda:1")))
+    EXPECT_REFUSAL("the index 123456 is out of range", train(model, data, short_config("cuda:0,cuda:1")))
         << name;
   }
 }

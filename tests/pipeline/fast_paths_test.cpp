@@ -11,10 +11,10 @@ namespace {
 using cuda_double::Call;
 using cuda_double::Gpus;
 
-Recipe recipe_of_steps(std::string_view devices, std::int64_t steps) {
-  Recipe recipe = short_recipe(devices);
-  recipe.steps = steps;
-  return recipe;
+TrainingConfig config_of_steps(std::string_view devices, std::int64_t steps) {
+  TrainingConfig config = short_config(devices);
+  config.training.steps = steps;
+  return config;
 }
 
 TEST(FastPathsOnTheDouble, GraphsChangeNoBitAndCanBeDoneWithout) {
@@ -23,11 +23,11 @@ TEST(FastPathsOnTheDouble, GraphsChangeNoBitAndCanBeDoneWithout) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random{seed};
     const SharedModel model = graph::random_model(seed);
-    Recipe recipe = recipe_of_steps(lists[seed], 16);
+    TrainingConfig config = config_of_steps(lists[seed], 16);
     // The planner would leave so small a model to the host.
-    recipe.choices.cuts = random_cuts(*model, static_cast<int>(recipe.choices.devices.size()) - 1, random);
+    config.choices.cuts = random_cuts(*model, static_cast<int>(config.choices.devices.size()) - 1, random);
     const auto trained = [&](Gpus& gpus) {
-      const Tensors result = train(model, graph::random_batch(seed, 30), recipe);
+      const Tensors result = train(model, graph::random_batch(seed, 30), config);
       return std::pair{result, gpus.count(Call::replay)};
     };
     std::optional<Gpus> gpus{cuda_double::Options{.count = 4, .seed = seed}};
@@ -67,7 +67,7 @@ TEST(FastPathsOnTheDouble, InputsCanOvertakeEarlierKernels) {
   int overlaps = 0;
   for (std::uint64_t seed = 0; seed < 200 && overlaps == 0; seed += 2) {
     const Gpus gpus{{.seed = seed}};
-    train(graph::random_model(2), graph::random_batch(2, 20), recipe_of_steps("cuda:0", 8));
+    train(graph::random_model(2), graph::random_batch(2, 20), config_of_steps("cuda:0", 8));
     overlaps = gpus.count(Call::overlap);
   }
   EXPECT_GT(overlaps, 0);
@@ -77,7 +77,7 @@ TEST(FastPathsOnTheDouble, ASteadyStepNeverWaitsOrAllocates) {
   for (const char* devices : {"cuda:0", "cuda:0,cuda:0", "cuda:0,cuda:1"}) {
     const auto counts_after = [&](std::int64_t steps) {
       const Gpus gpus;
-      train(graph::random_model(2), graph::random_batch(2, 20), recipe_of_steps(devices, steps));
+      train(graph::random_model(2), graph::random_batch(2, 20), config_of_steps(devices, steps));
       return std::array{gpus.count(Call::synchronize), gpus.count(Call::allocate), gpus.count(Call::pin),
                         gpus.count(Call::instantiate)};
     };
@@ -89,9 +89,9 @@ TEST(FastPathsOnTheDouble, MixedPrecisionAgreesWithTheHost) {
   for (std::uint64_t seed = 0; seed < 4; ++seed) {
     const Gpus gpus{{.seed = seed}};
     const auto trained = [&](std::string_view devices) {
-      Recipe recipe = short_recipe(devices);
-      recipe.choices.precision = seed % 2 == 0 ? Precision::bf16 : Precision::tf32;
-      return train(graph::random_model(seed), graph::random_batch(seed, 20), recipe);
+      TrainingConfig config = short_config(devices);
+      config.choices.precision = seed % 2 == 0 ? Precision::bf16 : Precision::tf32;
+      return train(graph::random_model(seed), graph::random_batch(seed, 20), config);
     };
     EXPECT_THAT(difference(trained("cuda:0,cuda:1"), trained("cpu")),
                 testing::AllOf(testing::Gt(0), testing::Lt(1e-2)))
@@ -102,7 +102,7 @@ TEST(FastPathsOnTheDouble, MixedPrecisionAgreesWithTheHost) {
 TEST(FastPathsOnTheDouble, AFailedReplayEndsTraining) {
   Gpus gpus;
   gpus.fail(Call::replay, 3);
-  EXPECT_THROW(train(graph::random_model(1), graph::random_batch(1, 10), recipe_of_steps("cuda:0,cuda:1", 8)),
+  EXPECT_THROW(train(graph::random_model(1), graph::random_batch(1, 10), config_of_steps("cuda:0,cuda:1", 8)),
                Error);
 }
 

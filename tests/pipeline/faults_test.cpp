@@ -220,20 +220,20 @@ TEST_F(HostFaults, EndEveryRequestAndLeakNothing) {
 }
 
 TEST_F(HostFaults, EndTrainingAndLeakNothing) {
-  const auto job = [&] { train(model_, data_, short_recipe("cpu,cpu")); };
+  const auto job = [&] { train(model_, data_, short_config("cpu,cpu")); };
   for (const Mishap mishap : serving_mishaps) sweep(mishap, 4, job);
   sweep(Mishap::downloading, 4, job);
 }
 
 TEST_F(HostFaults, AreToldWithTheirStageDeviceAndActionOfEveryKind) {
-  Recipe recipe = short_recipe("cpu,cpu");
-  recipe.steps = 1;
-  recipe.choices.micro_batches = 2;
-  recipe.choices.cuts = {model_->nodes[model_->nodes.size() / 2].name};
+  TrainingConfig config = short_config("cpu,cpu");
+  config.training.steps = 1;
+  config.choices.micro_batches = 2;
+  config.choices.cuts = {model_->nodes[model_->nodes.size() / 2].name};
   std::set<std::string> kinds;
   for (const char* schedule : {"1f1b", "zb-h1"}) {
-    recipe.choices.schedule = schedule;
-    for (const std::string& error : sweep(Mishap::launching, 60, [&] { train(model_, data_, recipe); })) {
+    config.choices.schedule = schedule;
+    for (const std::string& error : sweep(Mishap::launching, 60, [&] { train(model_, data_, config); })) {
       constexpr std::string_view lead = ", action ";
       EXPECT_TRUE(error.starts_with("stage 0 on cpu 0") || error.starts_with("stage 1 on cpu 1")) << error;
       kinds.insert(error.substr(error.find(lead) + lead.size() + 1, 1));

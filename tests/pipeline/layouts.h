@@ -62,19 +62,19 @@ inline void expect_training_agrees(std::uint64_t seed, std::string_view list, ac
   std::mt19937_64 random{seed};
   const SharedModel model = graph::random_model(seed);
   const Tensors data = graph::random_batch(seed, 25);
-  Recipe alone = short_recipe("cpu");
+  TrainingConfig alone = short_config("cpu");
   alone.choices.micro_batches = 1 + static_cast<int>(random() % 7);
   if (random() % 2 == 0) alone.choices.optimizer = {{.momentum = 0.9}};
 
-  Recipe recipe = alone;
+  TrainingConfig config = alone;
   const std::string_view kind = schedule_kinds()[seed % schedule_kinds().size()];
   SCOPED_TRACE(fmt::format("seed {} under {} on {}", seed, kind, list));
-  recipe.choices.devices = devices_named(list);
-  recipe.choices.schedule = std::string{kind};
-  recipe.choices.recomputation = all_recomputations[random() % 3];
-  recipe.choices.cuts =
-      random_cuts(*model, static_cast<int>(random() % recipe.choices.devices.size()), random);
-  EXPECT_LE(difference(train(model, data, recipe, runtime), train(model, data, alone)), tolerance);
+  config.choices.devices = devices_named(list);
+  config.choices.schedule = std::string{kind};
+  config.choices.recomputation = all_recomputations[random() % 3];
+  config.choices.cuts =
+      random_cuts(*model, static_cast<int>(random() % config.choices.devices.size()), random);
+  EXPECT_LE(difference(train(model, data, config, runtime), train(model, data, alone)), tolerance);
 }
 
 }  // namespace troupe::pipeline

@@ -75,10 +75,10 @@ class Attendant final : public kernels::Routine {
     results = {{ElementType::float32, {1, 1}}};
   }
 
-  std::shared_ptr<void> settle(const kernels::Venue& /*venue*/) const override { return nullptr; }
+  std::shared_ptr<void> settle(const kernels::LaunchTarget& /*target*/) const override { return nullptr; }
   std::shared_ptr<const Routine> backward() const override { return nullptr; }
 
-  void launch(const kernels::Venue& /*venue*/, const kernels::Arguments& arguments) const override {
+  void launch(const kernels::LaunchTarget& /*target*/, const kernels::Arguments& arguments) const override {
     if (launches_left_-- == 0) meeting_.attend();
     float sum = 0;
     for (const std::byte* input : arguments.inputs) sum += *reinterpret_cast<const float*>(input);

@@ -19,11 +19,11 @@ TEST(Training, MicroBatchesAddUpToTheWholeBatch) {
   for (std::uint64_t seed = 0; seed < 6; ++seed) {
     const SharedModel model = graph::random_model(seed, {.element = ElementType::float64});
     Tensors data = graph::random_batch(seed, 10, ElementType::float64);
-    Recipe recipe = short_recipe("cpu,cpu");
-    recipe.choices.optimizer = {};
-    recipe.learning_rate.peak = 1;
-    recipe.steps = 1;
-    const Tensors trained = train(model, data, recipe);
+    TrainingConfig config = short_config("cpu,cpu");
+    config.choices.optimizer = {};
+    config.training.learning_rate = 1;
+    config.training.steps = 1;
+    const Tensors trained = train(model, data, config);
 
     const Tensor labels = data[std::string{graph::labels_input}] = data.at("labels");
     data.emplace(graph::loss_scale_input, Tensor::of<double>({}, {graph::mean_scale({}, labels)}));
@@ -47,14 +47,14 @@ TEST(Training, MicroBatchesAddUpToTheWholeBatch) {
 TEST(Training, RunsAScheduleThatMixesWholeAndSplitBackwardPasses) {
   const SharedModel model = graph::random_model(7);
   const Tensors data = graph::random_batch(7, 10);
-  Recipe recipe = short_recipe("cpu");
-  recipe.choices.micro_batches = 2;
-  const Tensors expected = train(model, data, recipe);
-  recipe.choices.devices = devices_named("cpu,cpu");
-  recipe.choices.schedule = parse_schedule_csv("0F0,0F1,0B0,0I1,0W1\n1F0,1I0,1F1,1W0,1B1\n", "mixed");
-  EXPECT_EQ(difference(train(model, data, recipe), expected), 0);
-  recipe.choices.devices = devices_named("cpu");
-  EXPECT_REFUSAL("has 2 ranks", train(model, data, recipe));
+  TrainingConfig config = short_config("cpu");
+  config.choices.micro_batches = 2;
+  const Tensors expected = train(model, data, config);
+  config.choices.devices = devices_named("cpu,cpu");
+  config.choices.schedule = parse_schedule_csv("0F0,0F1,0B0,0I1,0W1\n1F0,1I0,1F1,1W0,1B1\n", "mixed");
+  EXPECT_EQ(difference(train(model, data, config), expected), 0);
+  config.choices.devices = devices_named("cpu");
+  EXPECT_REFUSAL("has 2 ranks", train(model, data, config));
 }
 
 TEST(Training, SumsAWeightThatIsLargerThanAMessageAcrossStages) {
@@ -70,29 +70,29 @@ TEST(Training, SumsAWeightThatIsLargerThanAMessageAcrossStages) {
   const TensorType ids{ElementType::int64, {2, 2}};
   const Tensors data{{"tokens", graph::random_tensor(ids, random, 60'000, 70'000)},
                      {"labels", graph::random_tensor(ids, random, 0, 70'000)}};
-  Recipe recipe = short_recipe("cpu");
-  recipe.choices.batch_size = 2;
-  recipe.steps = 2;
-  const Tensors expected = train(model, data, recipe);
-  recipe.choices.devices = devices_named("cpu,cpu");
-  recipe.choices.cuts = {"head"};
-  EXPECT_EQ(difference(train(model, data, recipe), expected), 0);
+  TrainingConfig config = short_config("cpu");
+  config.training.batch_size = 2;
+  config.training.steps = 2;
+  const Tensors expected = train(model, data, config);
+  config.choices.devices = devices_named("cpu,cpu");
+  config.choices.cuts = {"head"};
+  EXPECT_EQ(difference(train(model, data, config), expected), 0);
 }
 
 TEST(Training, RecomputesToFitAndOtherwiseSaysWhatIsMissing) {
   const SharedModel model = graph::random_model(9, {.layers = 16});
   const Tensors data = graph::random_batch(9, 64);
-  Recipe recipe = short_recipe("cpu");
-  recipe.choices.schedule = "gpipe";
-  recipe.choices.batch_size = 64;
-  recipe.choices.micro_batches = 8;
-  const Tensors expected = train(model, data, recipe);
-  const Bytes keeping = Course{model, {stored_all(data)}, recipe}.plan().fit.memory[0].total();
+  TrainingConfig config = short_config("cpu");
+  config.choices.schedule = "gpipe";
+  config.training.batch_size = 64;
+  config.choices.micro_batches = 8;
+  const Tensors expected = train(model, data, config);
+  const Bytes keeping = PlannedJob{model, data, config}.job.plan().fit.memory[0].total();
 
-  recipe.choices.devices[0].capacity = keeping - Bytes{1};
-  EXPECT_REFUSAL(fmt::format("needs {} bytes", keeping.count()), train(model, data, recipe));
-  recipe.choices.recomputation.reset();
-  EXPECT_EQ(difference(train(model, data, recipe), expected), 0);
+  config.choices.devices[0].capacity = keeping - Bytes{1};
+  EXPECT_REFUSAL(fmt::format("needs {} bytes", keeping.count()), train(model, data, config));
+  config.choices.recomputation.reset();
+  EXPECT_EQ(difference(train(model, data, config), expected), 0);
 }
 
 }  // namespace

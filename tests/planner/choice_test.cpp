@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "pipeline/plan/remedies.h"
+#include "pipeline/plan/fit_suggestions.h"
 #include "pipeline/plan/step_layout.h"
 #include "planner/jobs.h"
 
@@ -51,19 +51,19 @@ TEST(Choice, CutsAreAsGoodAsExhaustiveSearch) {
         job.choices(std::vector(device_count, 1_GiB), seed % 4 < 2 ? "1f1b" : "zb-h1", 4);
     if (device_count == 3) choices.recomputation = Recomputation::none;
     for (std::size_t rank = 0; rank < device_count; ++rank)
-      choices.guidance.slowdowns.push_back(1 + static_cast<double>(random() % 3));
+      choices.hints.slowdowns.push_back(1 + static_cast<double>(random() % 3));
     const Fit roomy = job.plan(choices).fit;
     for (std::size_t rank = 0; seed % 3 != 0 && rank < device_count; ++rank)
       choices.devices[rank].capacity = Bytes{roomy.memory[rank].total().count() * (70 + random() % 70) / 100};
 
     const std::optional<Fit> best =
-        exhaustive_best(job, choices, choices.guidance.draft(choices.devices, roomy.plan.schedule));
+        exhaustive_best(job, choices, choices.hints.draft(choices.devices, roomy.plan.schedule));
     if (!best) continue;
     ++fitting_count;
     tight_count += best->plan.stages != roomy.plan.stages ? 1 : 0;
     try {
       EXPECT_LE(job.plan(choices).fit.seconds, best->seconds * (1 + 1e-9)) << "seed " << seed;
-    } catch (const Misfit&) {
+    } catch (const PlanDoesNotFit&) {
       ADD_FAILURE() << "seed " << seed << " is refused, although it fits";
     }
   }
@@ -85,7 +85,7 @@ class Choices : public testing::Test {
       try {
         job.plan(choices);
         enough = middle;
-      } catch (const Misfit&) {
+      } catch (const PlanDoesNotFit&) {
         too_small = middle;
       }
     }
@@ -104,7 +104,7 @@ TEST_F(Choices, TheDefaultIsAsFastAsWhatAUserCouldFix) {
           // A plainer schedule is preferred until another gains 3%.
           EXPECT_LE(chosen, 1.04 * job_.plan(job_.choices({capacity, capacity}, kind, count)).fit.seconds)
               << kind << count;
-        } catch (const Misfit&) {
+        } catch (const PlanDoesNotFit&) {
           EXPECT_LT(capacity, 1_GiB);
         }
       }
@@ -146,7 +146,7 @@ TEST_F(Choices, CheapRecomputationDropsNormsAndActivationsAndRepeatsNoProduct) {
     const TrainingPlan plan = job_.plan(choices);
     saved[recomputation] = costs_of(*plan.programs.front(), plan.fit.plan).stages.front().activations;
     for (const Task& task : plan.programs.front()->tasks)
-      operations[recomputation] += task.effort.matrix_operations;
+      operations[recomputation] += task.cost.matrix_operations;
   }
   EXPECT_GE(saved[none] - saved[cheap], 4 * 6 * 64 * 64 * sizeof(float));
   EXPECT_EQ(operations[cheap], operations[none]);
@@ -187,7 +187,7 @@ TEST_F(Choices, TightCapsGetALeanerScheduleBeforeAnyProductIsRepeated) {
 
 TEST_F(Choices, ASlowerDeviceGetsLessWork) {
   TrainingChoices choices = job_.choices({1_GiB, 1_GiB}, "1f1b", 8);
-  choices.guidance.slowdowns = {1, 3};
+  choices.hints.slowdowns = {1, 3};
   const Fit fit = job_.plan(choices).fit;
   EXPECT_NEAR(fit.busy_seconds[1] / fit.busy_seconds[0], 1, 0.2);
   EXPECT_GT(fit.plan.stages[1].first_node, job_.model->nodes.size() * 2 / 3);
@@ -200,18 +200,18 @@ TEST_F(Choices, UnevenCapsFitWhatAnEvenSplitCannot) {
   EXPECT_LT(own * 4, smallest_unit(job_, choices, {3, 1}) * 3);
 }
 
-TEST_F(Choices, AMisfitSaysWhatIsMissingAndWhatWouldFit) {
+TEST_F(Choices, ARefusalSaysWhatIsMissingAndWhatWouldFit) {
   TrainingChoices choices = job_.choices({3_MiB, 3_MiB}, "", 1);
   try {
     job_.plan(choices);
     FAIL() << "it fits";
-  } catch (const Misfit& misfit) {
-    EXPECT_THAT(misfit.what(), testing::HasSubstr(to_string(misfit.closest().missing()) + " missing"));
-    EXPECT_THAT(training_remedies(job_.objective, job_.examples, choices, misfit.closest()),
+  } catch (const PlanDoesNotFit& no_fit) {
+    EXPECT_THAT(no_fit.what(), testing::HasSubstr(to_string(no_fit.closest().missing()) + " missing"));
+    EXPECT_THAT(training_suggestions(job_.objective, job_.examples, choices, no_fit.closest()),
                 testing::IsSupersetOf(
                     {testing::HasSubstr("with --micro-batches"), testing::HasSubstr("KiB on device 0")}));
     for (std::size_t rank = 0; rank < 2; ++rank)
-      choices.devices[rank].capacity = misfit.closest().memory[rank].total();
+      choices.devices[rank].capacity = no_fit.closest().memory[rank].total();
     EXPECT_TRUE(job_.plan(choices).fit.fits());
   }
 }
@@ -225,11 +225,11 @@ TEST_F(Choices, AProfileTakesThePlaceOfEstimates) {
   for (const Dataflow::Operation& operation : flow.operations) {
     const double seconds = operation.origin < quarter ? 0.1 : 0.01;
     profile.samples[0].nodes[operation.origin].timings[static_cast<int>(flow.phase_of(operation))] +=
-        {seconds, operation.effort};
+        {seconds, operation.cost};
     step_seconds += 8 * seconds;
   }
   TrainingChoices choices = job_.choices({1_GiB}, "1f1b", 8);
-  choices.guidance.profile = std::make_shared<const Profile>(profile);
+  choices.hints.profile = std::make_shared<const Profile>(profile);
   EXPECT_NEAR(job_.plan(choices).fit.seconds / step_seconds, 1, 0.05);
   choices.devices.push_back(choices.devices.front());
   EXPECT_LT(job_.plan(choices).fit.plan.stages[1].first_node, quarter);

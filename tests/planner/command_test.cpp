@@ -5,8 +5,8 @@
 #include "cli/command_line.h"
 #include "graph/onnx/onnx.h"
 #include "io/tensor_writer.h"
-#include "pipeline/profile/node_statistics.h"
-#include "pipeline/report/profile_file.h"
+#include "pipeline/plan/node_statistics.h"
+#include "pipeline/plan/profile_file.h"
 #include "planner/jobs.h"
 
 namespace troupe::pipeline {

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "graph/operations.h"
-#include "pipeline/plan/flow/dataflow.h"
+#include "pipeline/compile/flow/dataflow.h"
 
 namespace troupe::pipeline {
 namespace {

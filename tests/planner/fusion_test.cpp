@@ -2,7 +2,7 @@
 
 #include "graph/formula_model.h"
 #include "graph/interpreter.h"
-#include "pipeline/plan/flow/dataflow.h"
+#include "pipeline/compile/flow/dataflow.h"
 #include "planner/jobs.h"
 
 namespace troupe::pipeline {
@@ -59,7 +59,7 @@ TEST(Fusion, TrainsATransformerWithoutScoresAndOverwritesItsLogits) {
   const TrainingPlan plan = job.plan(job.choices({1_GiB}, "1f1b", 2));
   std::int64_t attentions = 0;
   std::int64_t overwritten_logits = 0;
-  for (const Task& task : plan.step.itinerary->parts.front().program->tasks) {
+  for (const Task& task : plan.step.global_order->parts.front().program->tasks) {
     for (const Instruction& instruction : task.instructions) {
       const kernels::Primitive& primitive = instruction.call.primitive;
       EXPECT_FALSE(std::holds_alternative<kernels::Softmax>(primitive));

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "pipeline/plan/tensor_map.h"
-#include "pipeline/train/trainer.h"
+#include "pipeline/train/step_runner.h"
 #include "planner/jobs.h"
 #include "planner/workspaces.h"
 
@@ -82,8 +82,8 @@ class PoisoningRunner {
 
   /// Whether every guard held.
   bool run() {
-    for (const auto& [index, item] : plan_.step.itinerary->stops) {
-      const Part& part = plan_.step.itinerary->parts[index];
+    for (const auto& [index, item] : plan_.step.global_order->entries) {
+      const Part& part = plan_.step.global_order->parts[index];
       if (item.kind == Item::Kind::transfer) {
         carry(part, part.program->transfers[item.index]);
       } else if (!launch(part, part.program->tasks[item.index])) {
@@ -96,7 +96,7 @@ class PoisoningRunner {
   }
 
   /// Whether all state is, bit for bit, what the trainer has.
-  bool agrees_with(Trainer& trainer) const {
+  bool agrees_with(StepRunner& trainer) const {
     bool same = true;
     for (const auto& [tensor, memory] : state_) {
       trainer.read(tensor.key,
@@ -177,21 +177,22 @@ class PoisoningRunner {
   std::unique_ptr<kernels::Library> library_ = kernels::open_library(*backend_, *stream_);
 };
 
-Trainer::Setup setup_of(const TestJob& job, TrainingPlan plan) {
-  return {job.model, job.loss, std::move(plan), initial_state(job.model), 0, std::chrono::minutes{1}};
+StepRunner::Setup setup_of(const TestJob& job, TrainingPlan plan) {
+  const TrainingProblem problem{job.examples, std::nullopt, {}, job.objective};
+  return {{job.model}, problem, std::move(plan), initial_state(job.model)};
 }
 
 bool survives_poison(
     const TestJob& job, const TrainingChoices& choices,
     const std::function<void(TensorMap&)>& falsify = [](TensorMap& /*map*/) {}) {
   const TrainingPlan plan = job.plan(choices);
-  std::vector<TensorMap> maps = map_tensors(*plan.step.itinerary, plan.fit.plan);
+  std::vector<TensorMap> maps = map_tensors(*plan.step.global_order, plan.fit.plan);
   falsify(maps.back());
   PoisoningRunner runner{job, plan, std::move(maps)};
 
   TrainingChoices plain = job.choices({1_GiB}, "1f1b", static_cast<int>(plan.step.rows.size()));
   plain.optimizer = choices.optimizer;
-  Trainer reference{setup_of(job, job.plan(plain))};
+  StepRunner reference{setup_of(job, job.plan(plain))};
   reference.step(job.examples, 0, learning_rate).get();
   return runner.run() && runner.agrees_with(reference);
 }
@@ -232,7 +233,7 @@ TEST(Layout, DevicesAllocateWhatIsPlannedAndThenNothing) {
   const TrainingPlan plan = job.plan(job.choices({1_GiB, 1_GiB}, "zb-h1", 4));
   const std::size_t planned = (plan.fit.memory[0].total() + plan.fit.memory[1].total()).count();
   tensor_bytes_allocated = 0;
-  Trainer trainer{setup_of(job, plan)};
+  StepRunner trainer{setup_of(job, plan)};
   // The rest is the host's copy of the constants, and the slots for faults.
   EXPECT_GE(tensor_bytes_allocated, planned);
   EXPECT_LE(tensor_bytes_allocated, planned + planned / 100);
@@ -245,11 +246,11 @@ TEST(Layout, DevicesAllocateWhatIsPlannedAndThenNothing) {
 }
 
 /// Over the devices, the largest ratio of what is planned to the most that is live.
-double worst_excess(const Fit& fit, const Itinerary& itinerary) {
+double worst_excess(const Fit& fit, const GlobalOrder& global_order) {
   double worst = 0;
-  for (std::size_t rank = 0; const TensorMap& map : map_tensors(itinerary, fit.plan)) {
+  for (std::size_t rank = 0; const TensorMap& map : map_tensors(global_order, fit.plan)) {
     const Bytes planned = fit.memory[rank].total();
-    const Bytes live = planned - itinerary.arenas[rank++].total() + std::ranges::max(map.live_bytes());
+    const Bytes live = planned - global_order.arenas[rank++].total() + std::ranges::max(map.live_bytes());
     EXPECT_LE(live, planned);
     worst = std::max(worst, static_cast<double>(planned.count()) / static_cast<double>(live.count()));
   }
@@ -263,7 +264,7 @@ void expect_within_a_tenth(const TestJob& job) {
         TrainingChoices choices = job.choices(std::vector(devices, 1_GiB), kind, 4);
         choices.recomputation = recomputation;
         const TrainingPlan plan = job.plan(choices);
-        EXPECT_LE(worst_excess(plan.fit, *plan.step.itinerary), 1.1)
+        EXPECT_LE(worst_excess(plan.fit, *plan.step.global_order), 1.1)
             << job.model->nodes.front().name << ", " << kind << " on " << devices << ", recomputing "
             << to_string(recomputation);
       }
@@ -275,7 +276,9 @@ void expect_within_a_tenth(const TestJob& job) {
           suit_to_model(*job.model, job.examples.tensors),
           {.serves_once = true}};
       const Fit fit = planner.fit();
-      EXPECT_LE(worst_excess(fit, itinerary_of(planner.latest_route(), *planner.deployment(), fit.plan)), 1.1)
+      EXPECT_LE(
+          worst_excess(fit, global_order_of(planner.latest_executable(), *planner.deployment(), fit.plan)),
+          1.1)
           << job.model->nodes.front().name << ", inference in " << micro_batches << " on " << devices;
     }
   }

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/routine.h"
-#include "pipeline/plan/layout/forecast.h"
+#include "pipeline/compile/layout/step_estimate.h"
 #include "pipeline/schedule/simulator.h"
 #include "planner/jobs.h"
 
@@ -9,8 +9,9 @@ namespace troupe::pipeline {
 namespace {
 
 class Untimed final : public kernels::Routine {
-  std::shared_ptr<void> settle(const kernels::Venue& /*venue*/) const override { return nullptr; }
-  void launch(const kernels::Venue& /*venue*/, const kernels::Arguments& /*arguments*/) const override {}
+  std::shared_ptr<void> settle(const kernels::LaunchTarget& /*target*/) const override { return nullptr; }
+  void launch(const kernels::LaunchTarget& /*target*/,
+              const kernels::Arguments& /*arguments*/) const override {}
   std::shared_ptr<const Routine> backward() const override { return nullptr; }
 };
 
@@ -21,11 +22,11 @@ class TransferOrder : public testing::Test {
   /// equally long, and far longer than a message.
   double slowness(const Program& predicted) const {
     const std::vector programs(plan_.schedule.micro_batch_count, std::make_shared<const Program>(predicted));
-    Itinerary itinerary = make_itinerary(plan_, plan_.schedule, programs, nullptr);
+    GlobalOrder global_order = make_global_order(plan_, plan_.schedule, programs, nullptr);
     const auto real = std::make_shared<Program>(predicted);
-    for (Task& task : real->tasks) task.effort = {.launches = task.pass == Pass::forward ? 1e6 : 2e6};
-    for (Part& part : itinerary.parts) part.program = real;
-    return forecast(itinerary, plan_).seconds / simulate(plan_.schedule, costs_of(*real, plan_)).span;
+    for (Task& task : real->tasks) task.cost = {.launches = task.pass == Pass::forward ? 1e6 : 2e6};
+    for (Part& part : global_order.parts) part.program = real;
+    return step_estimate(global_order, plan_).seconds / simulate(plan_.schedule, costs_of(*real, plan_)).span;
   }
 
   const TestJob job_ =
@@ -37,12 +38,12 @@ class TransferOrder : public testing::Test {
 };
 
 TEST_F(TransferOrder, SuitsStagesThatAreAllSlowerThanPredicted) {
-  for (Task& task : program_.tasks) task.effort = {.launches = task.pass == Pass::forward ? 2.0 : 4.0};
+  for (Task& task : program_.tasks) task.cost = {.launches = task.pass == Pass::forward ? 2.0 : 4.0};
   EXPECT_NEAR(slowness(program_), 1, 0.01);
 }
 
 TEST_F(TransferOrder, IsMadeForEvenStagesIfOneDoesNotSayHowLongItTakes) {
-  program_.tasks.back().effort.launches *= 10;
+  program_.tasks.back().cost.launches *= 10;
   EXPECT_GT(slowness(program_), 1.1);
   program_.tasks.back().instructions.front().call.routine = std::make_shared<Untimed>();
   EXPECT_NEAR(slowness(program_), 1, 0.01);

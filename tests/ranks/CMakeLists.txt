@@ -1,8 +1,8 @@
 if(TROUPE_CUDA_FOUND)
-  troupe_test(ranks CONCURRENCY LIBRARIES pipeline_scenarios troupe_ranks troupe_gpu_double)
+  troupe_test(ranks CONCURRENCY LIBRARIES pipeline_scenarios troupe_remote troupe_gpu_double)
   target_compile_definitions(ranks_test PRIVATE TROUPE_CUDA_DOUBLE)
 else()
-  troupe_test(ranks CONCURRENCY LIBRARIES pipeline_scenarios troupe_ranks)
+  troupe_test(ranks CONCURRENCY LIBRARIES pipeline_scenarios troupe_remote)
 endif()
 target_compile_options(ranks_test PRIVATE -O0)  # The work is the library's.
 

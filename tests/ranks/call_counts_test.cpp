@@ -7,14 +7,14 @@
 namespace troupe::pipeline {
 namespace {
 
-TEST(AcrossRanks, TheLeaderLearnsWhoTookAFollowersCalls) {
+TEST(AcrossRanks, TheRemoteWorkersLearnsWhoTookAFollowersCalls) {
   const SharedModel model = graph::random_model(1);
   // The first stage is empty, so all the calls are the follower's.
   const PipelineOptions options{.devices = devices_named("cpu,cuda:0"), .cuts = {model->nodes.front().name}};
   int product_count = 0;
   for (const bool libraries_decline : {false, true}) {
     const cuda_double::Gpus gpus{{.libraries_decline = libraries_decline}};
-    leading(2, serving_role(model, options), [&](const std::shared_ptr<Peers>& peers) {
+    leading(2, serving_follower(model, options), [&](const std::shared_ptr<Peers>& peers) {
       Server server{model, options, actors::threads(), {}, peers};
       submit(server, graph::random_batch(1, 4)).get();
       kernels::CallCounts counts;

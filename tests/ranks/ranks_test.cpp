@@ -12,12 +12,12 @@
 namespace troupe::pipeline {
 namespace {
 
-Tensors train_on_ranks(const SharedModel& model, const Tensors& data, const Recipe& recipe,
+Tensors train_on_ranks(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
                        const Meddler& meddle = {}) {
   Tensors result;
-  leading(recipe.choices.devices.size(), training_role(model, recipe),
+  leading(config.choices.devices.size(), training_follower(model, config),
           [&](const std::shared_ptr<Peers>& peers) {
-            result = train(model, data, recipe, actors::threads(), meddle, peers);
+            result = train(model, data, config, actors::threads(), meddle, peers);
           });
   return result;
 }
@@ -27,13 +27,13 @@ Bytes expect_ranks_train_alike(std::uint64_t seed, std::string_view list, double
   SCOPED_TRACE(fmt::format("seed {} on {}", seed, list));
   const SharedModel model = graph::random_model(seed);
   const Tensors data = graph::random_batch(seed, 25);
-  Recipe alone = short_recipe("cpu");
-  alone.steps = 6;
-  Recipe recipe = alone;
-  recipe.choices.devices = devices_named(list);
-  recipe.choices.schedule = seed % 2 == 0 ? "1f1b" : "zb-v";
+  TrainingConfig alone = short_config("cpu");
+  alone.training.steps = 6;
+  TrainingConfig config = alone;
+  config.choices.devices = devices_named(list);
+  config.choices.schedule = seed % 2 == 0 ? "1f1b" : "zb-v";
   Bytes moved;
-  const Meddler shrink_and_grow = [&](Trainer& trainer, std::int64_t step) {
+  const Meddler shrink_and_grow = [&](StepRunner& trainer, std::int64_t step) {
     if (step == 0) trainer.set_devices(parse_devices(list.substr(0, list.rfind(','))));
     if (step == 2) trainer.set_devices(parse_devices(list));
     if (step != 5) return;
@@ -41,7 +41,7 @@ Bytes expect_ranks_train_alike(std::uint64_t seed, std::string_view list, double
     ASSERT_EQ(rebalances.size(), 2);
     moved = rebalances.front().moved + rebalances.back().moved;
   };
-  EXPECT_LE(difference(train_on_ranks(model, data, recipe, shrink_and_grow), train(model, data, alone)),
+  EXPECT_LE(difference(train_on_ranks(model, data, config, shrink_and_grow), train(model, data, alone)),
             tolerance);
   return moved;
 }
@@ -55,7 +55,7 @@ void expect_ranks_serve_alike(std::uint64_t seed, std::string_view list, double 
       .devices = devices_named(list), .micro_batches = 3, .cuts = {model->nodes.front().name}};
   if (options.devices.size() > 2) options.cuts.push_back(model->nodes[model->nodes.size() / 2].name);
   Server alone{model, {.devices = devices_named("cpu"), .micro_batches = 3}};
-  leading(options.devices.size(), serving_role(model, options), [&](const std::shared_ptr<Peers>& peers) {
+  leading(options.devices.size(), serving_follower(model, options), [&](const std::shared_ptr<Peers>& peers) {
     Server server{model, options, actors::threads(), {}, peers};
     const Tensors bad = graph::random_batch(seed, 7);
     bad.at("tokens").values<std::int64_t>().back() = 999;
@@ -82,7 +82,7 @@ TEST(AcrossRanks, PackedWeightsMoveBetweenRanks) {
   const SharedModel model = ladder(6, 64);
   const Tensors inputs = ladder_data(7, 64);
   const PipelineOptions options{.devices = devices_named("cpu,cpu,cpu"), .micro_batches = 1};
-  leading(3, serving_role(model, options), [&](const std::shared_ptr<Peers>& peers) {
+  leading(3, serving_follower(model, options), [&](const std::shared_ptr<Peers>& peers) {
     Server server{model, options, actors::threads(), {}, peers};
     const Tensors before = submit(server, inputs).get();
     EXPECT_LE(difference(before, interpret(*model, inputs)), 1e-5);
@@ -93,23 +93,26 @@ TEST(AcrossRanks, PackedWeightsMoveBetweenRanks) {
 }
 
 TEST(AcrossRanks, EachRankReadsOnlyItsOwnWeights) {
-  const Recipe recipe = short_recipe("cpu,cpu");
+  constexpr std::int64_t width = 64;
+  constexpr std::size_t sampled_bytes_max = 12 * width * sizeof(float);  // To tell a table of sines.
+  const TrainingConfig config = short_config("cpu,cpu");
   std::array<std::set<graph::ParameterIndex>, 2> read;
   std::array<std::set<graph::ParameterIndex>, 2> owned;
-  on_ranks(2, [&](Company& company, int rank) {
-    const std::shared_ptr<graph::FormulaModel> model = graph::random_model(3);
+  on_ranks(2, [&](RankGroup& group, int rank) {
+    const std::shared_ptr<graph::FormulaModel> model = ladder(6, width);
     for (graph::ParameterIndex index = 0; graph::ModelParameter & parameter : model->parameters) {
-      parameter.read = [&own = read[rank], index = index++, original = parameter.read](
-                           std::size_t offset, std::span<std::byte> part) {
-        own.insert(index);
+      parameter.read = [&own = read[rank], index = index++, original = parameter.read,
+                        total = std::make_shared<std::size_t>()](std::size_t offset,
+                                                                 std::span<std::byte> part) {
+        if ((*total += part.size()) > sampled_bytes_max) own.insert(index);
         original(offset, part);
       };
     }
-    company.agree({});
-    if (rank != 0) return company.follow(training_role(model, recipe));
-    Course course{
-        model, {stored_all(graph::random_batch(3, 10))}, recipe, company.peers(std::chrono::minutes{1})};
-    for (const StateTensor& tensor : course.start().plan().state) {
+    group.agree({});
+    if (rank != 0) return group.follow(training_follower(model, config));
+    PlannedJob planned{model, ladder_data(10, width), config,
+                       {},    actors::threads(),      group.peers(std::chrono::minutes{1})};
+    for (const StateTensor& tensor : planned.job.start().plan().state) {
       if (tensor.key.kind == StateKey::Kind::weight) owned[tensor.stage].insert(tensor.key.parameter);
     }
   });
@@ -117,23 +120,41 @@ TEST(AcrossRanks, EachRankReadsOnlyItsOwnWeights) {
   EXPECT_NE(read[0], read[1]);
 }
 
+TEST(AcrossRanks, EvaluationIsCompiledOnEveryRankWhenItIsAskedFor) {
+  const SharedModel model = graph::random_model(2);
+  const Tensors data = graph::random_batch(2, 25);
+  const auto evaluating = [&](std::vector<double>& losses) -> Meddler {
+    return [&](StepRunner& runner, std::int64_t step) {
+      const io::StoredTensors other = stored_all(graph::random_batch(2, 7 + step % 2));
+      losses.push_back(
+          runner.evaluate(TrainingConfig{}.examples_of(*model, other, TrainingConfig{}.loss_for(other))));
+    };
+  };
+  std::vector<double> alone;
+  std::vector<double> shared;
+  EXPECT_EQ(difference(train_on_ranks(model, data, short_config("cpu,cpu"), evaluating(shared)),
+                       train(model, data, short_config("cpu"), actors::threads(), evaluating(alone))),
+            0);
+  EXPECT_EQ(shared, alone);
+}
+
 TEST(AcrossRanks, RefusesWhatDoesNotSuitTheRanks) {
-  on_ranks(3, [](Company& company, int rank) {
+  on_ranks(3, [](RankGroup& group, int rank) {
     EXPECT_REFUSAL(R"(disagree on --seed: rank 2 has "1", and rank 0 has "0")",
-                   company.agree({{"--seed", rank == 2 ? "1" : "0"}}));
+                   group.agree({{"--seed", rank == 2 ? "1" : "0"}}));
   });
   const SharedModel model = graph::random_model(0);
   const Tensors data = graph::random_batch(0, 10);
-  const Recipe recipe = short_recipe("cpu,cpu");
+  const TrainingConfig config = short_config("cpu,cpu");
   const auto lead = [&](const std::shared_ptr<Peers>& peers) {
-    train(model, data, recipe, actors::threads(), {}, peers);
+    train(model, data, config, actors::threads(), {}, peers);
   };
   EXPECT_REFUSAL("the list has 2 devices, but there are 3 ranks",
-                 leading(3, training_role(model, recipe), lead));
+                 leading(3, training_follower(model, config), lead));
   EXPECT_REFUSAL("rank 1: the model compiles to other programs",
-                 leading(2, training_role(model, Recipe{}), lead));
+                 leading(2, training_follower(model, TrainingConfig{}), lead));
 
-  train_on_ranks(model, data, short_recipe("cpu,cpu,cpu"), [](Trainer& trainer, std::int64_t /*step*/) {
+  train_on_ranks(model, data, short_config("cpu,cpu,cpu"), [](StepRunner& trainer, std::int64_t /*step*/) {
     EXPECT_REFUSAL("rank 2: the caps on cpu", trainer.set_devices(parse_devices("cpu,cpu,cpu@1000000GiB")));
     EXPECT_REFUSAL("rank 1 has cpu, and cannot change to cuda:0",
                    trainer.set_devices(parse_devices("cpu,cuda:0")));
@@ -142,16 +163,16 @@ TEST(AcrossRanks, RefusesWhatDoesNotSuitTheRanks) {
 
 TEST(AcrossRanks, ARankThatLeavesFailsThePipeline) {
   const SharedModel model = graph::random_model(0);
-  const Recipe recipe = short_recipe("cpu,cpu,cpu");
-  on_ranks(3, [&](Company& company, int rank) {
+  const TrainingConfig config = short_config("cpu,cpu,cpu");
+  on_ranks(3, [&](RankGroup& group, int rank) {
     if (rank == 0) {
-      EXPECT_ERROR("rank 2 has left the job", company.agree({});
-                   train(model, graph::random_batch(0, 10), recipe, actors::threads(), {},
-                         company.peers(std::chrono::minutes{1})));
+      EXPECT_ERROR("rank 2 has left the job", group.agree({});
+                   train(model, graph::random_batch(0, 10), config, actors::threads(), {},
+                         group.peers(std::chrono::minutes{1})));
       return;
     }
-    company.agree({});
-    if (rank == 1) company.follow(training_role(model, recipe));
+    group.agree({});
+    if (rank == 1) group.follow(training_follower(model, config));
   });
 }
 
@@ -171,10 +192,10 @@ TEST(AcrossRanks, GpusAgreeWithTheHost) {
 
 TEST(AcrossRanks, EachRankTakesTheGpuOfItsPlaceOnItsMachine) {
   const cuda_double::Gpus gpus;
-  on_ranks(2, [](Company& company, int rank) {
-    company.agree({});
+  on_ranks(2, [](RankGroup& group, int rank) {
+    group.agree({});
     if (rank != 0) return;
-    EXPECT_EQ(company.default_devices(), parse_devices("cuda:0,cuda:1"));
+    EXPECT_EQ(group.default_devices(), parse_devices("cuda:0,cuda:1"));
   });
 }
 
@@ -182,7 +203,7 @@ TEST(AcrossRanks, AFailureOnAnyGpuEndsTrainingAndLeaksNothing) {
   using cuda_double::Call;
   const SharedModel model = graph::random_model(1);
   const Tensors data = graph::random_batch(1, 10);
-  const Recipe recipe = short_recipe("cuda:0,cuda:1,cuda:2");
+  const TrainingConfig config = short_config("cuda:0,cuda:1,cuda:2");
   for (const auto& [call, nth] : {std::pair{Call::allocate, 9},
                                   {Call::pin, 4},
                                   {Call::copy, 90},
@@ -192,7 +213,7 @@ TEST(AcrossRanks, AFailureOnAnyGpuEndsTrainingAndLeaksNothing) {
     SCOPED_TRACE(static_cast<int>(call));
     cuda_double::Gpus gpus{{.count = 3, .seed = static_cast<std::uint64_t>(nth)}};
     gpus.fail(call, nth);
-    EXPECT_THROW(train_on_ranks(model, data, recipe), Error);
+    EXPECT_THROW(train_on_ranks(model, data, config), Error);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "pipeline/ranks/company.h"
+#include "pipeline/remote/rank_group.h"
 
 // Ranks as threads of one process, so that the sanitizers and the CUDA test double see all of them.
 namespace troupe::pipeline {
@@ -20,10 +20,11 @@ class ThreadedTransport final : public links::Transport {
 
   ThreadedTransport(World& world, int rank) : world_(world), rank_(rank) {}
 
-  links::Roster roster() const override {
-    links::Roster roster{rank_};
-    while (roster.machines.size() < world_.arrivals.size()) roster.machines.push_back(roster.count() / 2);
-    return roster;
+  links::Topology topology() const override {
+    links::Topology topology{rank_};
+    while (topology.machines.size() < world_.arrivals.size())
+      topology.machines.push_back(topology.count() / 2);
+    return topology;
   }
 
   void send(links::Channel channel, std::span<const std::byte> bytes, Ticket sent) override {
@@ -61,12 +62,12 @@ class ThreadedTransport final : public links::Transport {
 };
 
 /// Calls `work` for each rank, and rank 0's on this thread.
-inline void on_ranks(int count, const std::function<void(Company&, int rank)>& work) {
+inline void on_ranks(int count, const std::function<void(RankGroup&, int rank)>& work) {
   ThreadedTransport::World world{count};
   const auto play = [&](int rank) {
-    Company company{
-        std::make_shared<links::Courier>([&] { return std::make_unique<ThreadedTransport>(world, rank); })};
-    work(company, rank);
+    RankGroup group{std::make_shared<links::ProgressThread>(
+        [&] { return std::make_unique<ThreadedTransport>(world, rank); })};
+    work(group, rank);
   };
   std::vector<std::future<void>> others;
   for (int rank = 1; rank < count; ++rank) others.push_back(std::async(std::launch::async, play, rank));
@@ -74,12 +75,12 @@ inline void on_ranks(int count, const std::function<void(Company&, int rank)>& w
   for (std::future<void>& other : others) other.get();
 }
 
-/// Rank 0 calls `lead`, and the others play the role.
-inline void leading(std::size_t count, const Role& role,
+/// Rank 0 calls `lead`, and the others play the setup.
+inline void leading(std::size_t count, const FollowerSetup& setup,
                     const std::function<void(const std::shared_ptr<Peers>&)>& lead) {
-  on_ranks(static_cast<int>(count), [&](Company& company, int rank) {
-    company.agree({});
-    rank == 0 ? lead(company.peers(std::chrono::minutes{1})) : company.follow(role);
+  on_ranks(static_cast<int>(count), [&](RankGroup& group, int rank) {
+    group.agree({});
+    rank == 0 ? lead(group.peers(std::chrono::minutes{1})) : group.follow(setup);
   });
 }
 

@@ -1,8 +1,8 @@
 if(TROUPE_CUDA_FOUND)
-  troupe_test(rebalance CONCURRENCY LIBRARIES pipeline_scenarios troupe_report troupe_gpu_double)
+  troupe_test(rebalance CONCURRENCY LIBRARIES pipeline_scenarios troupe_observe troupe_gpu_double)
   target_compile_definitions(rebalance_test PRIVATE TROUPE_CUDA_DOUBLE)
 else()
-  troupe_test(rebalance CONCURRENCY LIBRARIES pipeline_scenarios troupe_report)
+  troupe_test(rebalance CONCURRENCY LIBRARIES pipeline_scenarios troupe_observe)
 endif()
 
 # The decisions are tested with no threads, over thousands of steps.

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "pipeline/plan/relocation.h"
-#include "pipeline/run/devices_file.h"
-#include "pipeline/run/rebalancer.h"
+#include "pipeline/job/devices_file.h"
+#include "pipeline/plan/migration_plan.h"
+#include "pipeline/runtime/rebalancer.h"
 #include "pipeline/schedule/generators.h"
 #include "support/files.h"
 #include "support/throws.h"
@@ -14,38 +14,39 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TEST(Relocation, DevicesAreMatchedByNameAndThenByOrder) {
+TEST(MigrationPlan, DevicesAreMatchedByNameAndThenByOrder) {
   EXPECT_EQ(match_devices(parse_devices("cuda:0,cpu,cuda:1,cpu"), parse_devices("cpu,cuda:1,cuda:2,cpu,cpu")),
             (std::vector<std::optional<int>>{1, 2, std::nullopt, 3, std::nullopt}));
 }
 
 /// Up to four devices, each of them full, and some tensors held twice or not at all.
-Holdings random_holdings(const std::vector<Bytes>& sizes, std::mt19937_64& random) {
-  Holdings holdings{std::vector<Device>(1 + random() % 4, {.capacity = Bytes{}})};
+StatePlacement random_placement(const std::vector<Bytes>& sizes, std::mt19937_64& random) {
+  StatePlacement placement{std::vector<Device>(1 + random() % 4, {.capacity = Bytes{}})};
   for (graph::ParameterIndex index = 0; index < std::ssize(sizes); ++index) {
     for (int left = std::array{0, 1, 1, 1, 1, 1, 2, 3}[random() % 8]; left > 0; --left) {
-      const auto rank = static_cast<int>(random() % holdings.devices.size());
-      holdings.tensors.push_back({{.parameter = index}, rank, sizes[index]});
-      *holdings.devices[rank].capacity += sizes[index];
+      const auto rank = static_cast<int>(random() % placement.devices.size());
+      placement.tensors.push_back({{.parameter = index}, rank, sizes[index]});
+      *placement.devices[rank].capacity += sizes[index];
     }
   }
-  return holdings;
+  return placement;
 }
 
 /// Follows the steps, and gives what each live copy holds. Host devices' places are their ranks.
-std::map<int, StateKey> replay(const Relocation& relocation, const Holdings& before, const Holdings& after) {
-  const auto capacity_in = [](const Holdings& holdings, int rank) {
-    return rank < std::ssize(holdings.devices) ? *holdings.devices[rank].capacity : Bytes{};
+std::map<int, StateKey> replay(const MigrationPlan& migration, const StatePlacement& before,
+                               const StatePlacement& after) {
+  const auto capacity_in = [](const StatePlacement& placement, int rank) {
+    return rank < std::ssize(placement.devices) ? *placement.devices[rank].capacity : Bytes{};
   };
   std::map<int, StateKey> live;
-  for (int copy = 0; const Holdings::Entry& tensor : before.tensors) live[copy++] = tensor.key;
-  for (const auto& [destination, source, frees_source] : relocation.steps) {
+  for (int copy = 0; const StatePlacement::Entry& tensor : before.tensors) live[copy++] = tensor.key;
+  for (const auto& [destination, source, frees_source] : migration.steps) {
     const StateKey key = live.at(source);
     EXPECT_TRUE(!destination || live.emplace(*destination, key).second);
     std::map<int, Bytes> held;
     for (const auto& entry : live)
-      held[relocation.copies[entry.first].place] += relocation.copies[entry.first].size;
-    held.erase(static_cast<int>(relocation.places.size()) - 1);
+      held[migration.copies[entry.first].place] += migration.copies[entry.first].size;
+    held.erase(static_cast<int>(migration.places.size()) - 1);
     for (const auto& [rank, bytes] : held)
       EXPECT_LE(bytes, std::max(capacity_in(before, rank), capacity_in(after, rank)));
     if (frees_source) live.erase(source);
@@ -53,36 +54,36 @@ std::map<int, StateKey> replay(const Relocation& relocation, const Holdings& bef
   return live;
 }
 
-TEST(Relocation, DeliversEveryTensorWithinCapacityAndCopiesOnlyWhatMoves) {
+TEST(MigrationPlan, DeliversEveryTensorWithinCapacityAndCopiesOnlyWhatMoves) {
   int parked_count = 0;
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random{seed};
     std::vector<Bytes> sizes(1 + random() % 12);
     for (Bytes& size : sizes) size = Bytes{random() % 100};
-    const Holdings before = random_holdings(sizes, random);
-    const Holdings after = random_holdings(sizes, random);
-    const Relocation relocation = plan_relocation(before, after);
-    std::map<int, StateKey> live = replay(relocation, before, after);
+    const StatePlacement before = random_placement(sizes, random);
+    const StatePlacement after = random_placement(sizes, random);
+    const MigrationPlan migration = plan_migration(before, after);
+    std::map<int, StateKey> live = replay(migration, before, after);
 
     std::multiset<std::pair<StateKey, int>> at_home;
-    for (const Holdings::Entry& tensor : before.tensors) at_home.emplace(tensor.key, tensor.rank);
+    for (const StatePlacement::Entry& tensor : before.tensors) at_home.emplace(tensor.key, tensor.rank);
     Bytes moved;
-    for (auto heir = relocation.heirs.begin(); const auto& [key, rank, size] : after.tensors) {
+    for (auto heir = migration.heirs.begin(); const auto& [key, rank, size] : after.tensors) {
       const std::optional<int> copy = *heir++;
-      ASSERT_EQ(copy.has_value(), std::ranges::count(before.tensors, key, &Holdings::Entry::key) > 0);
+      ASSERT_EQ(copy.has_value(), std::ranges::count(before.tensors, key, &StatePlacement::Entry::key) > 0);
       if (!copy) continue;
       EXPECT_EQ(live.at(*copy), key);
       live.erase(*copy);
-      EXPECT_EQ(relocation.copies[*copy].place, rank);
+      EXPECT_EQ(migration.copies[*copy].place, rank);
       const bool stays = !at_home.extract({key, rank}).empty();
       EXPECT_EQ(*copy < std::ssize(before.tensors), stays);
       if (!stays) moved += size;
     }
     EXPECT_TRUE(live.empty());
-    EXPECT_EQ(relocation.moved, moved);
+    EXPECT_EQ(migration.moved, moved);
     parked_count += static_cast<int>(
-        std::ranges::count(relocation.copies, std::ssize(relocation.places) - 1, &Relocation::Copy::place));
+        std::ranges::count(migration.copies, std::ssize(migration.places) - 1, &MigrationPlan::Copy::place));
   }
   EXPECT_GT(parked_count, 0);
 }

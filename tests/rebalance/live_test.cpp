@@ -3,14 +3,14 @@
 #include <latch>
 
 #include "pipeline/layouts.h"
-#include "pipeline/report/report.h"
+#include "pipeline/observe/report.h"
 #include "rebalance/ladder.h"
 #include "support/throws.h"
 
 #ifdef TROUPE_CUDA_DOUBLE
 #include "cuda_double/control.h"
 #include "memory/devices.h"
-#include "pipeline/run/capacities.h"
+#include "pipeline/runtime/capacities.h"
 #endif
 
 namespace troupe::pipeline {
@@ -24,12 +24,12 @@ struct Outcome {
   Statistics statistics;
 };
 
-Outcome train_while(const SharedModel& model, const Tensors& data, const Recipe& recipe,
+Outcome train_while(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
                     const Meddler& meddle, actors::Runtime& runtime = actors::threads()) {
   Outcome outcome;
-  outcome.results = train(model, data, recipe, runtime, [&](Trainer& trainer, std::int64_t step) {
+  outcome.results = train(model, data, config, runtime, [&](StepRunner& trainer, std::int64_t step) {
     meddle(trainer, step);
-    if (step + 1 != recipe.steps) return;
+    if (step + 1 != config.training.steps) return;
     trainer.drain();
     outcome.statistics = trainer.statistics();
   });
@@ -38,7 +38,7 @@ Outcome train_while(const SharedModel& model, const Tensors& data, const Recipe&
 
 /// Changes to the next list after every other step.
 Meddler going_through(std::vector<std::string> lists) {
-  return [lists = std::move(lists)](Trainer& trainer, std::int64_t step) {
+  return [lists = std::move(lists)](StepRunner& trainer, std::int64_t step) {
     if (step % 2 == 0 && step / 2 < std::ssize(lists)) trainer.set_devices(parse_devices(lists[step / 2]));
   };
 }
@@ -49,11 +49,11 @@ std::vector<Reason> reasons_of(const Statistics& statistics) {
   return reasons;
 }
 
-Recipe recipe_for(std::string_view devices, std::int64_t steps) {
-  Recipe recipe = short_recipe(devices);
-  recipe.steps = steps;
-  recipe.slowdown_patience = 0s;
-  return recipe;
+TrainingConfig config_for(std::string_view devices, std::int64_t steps) {
+  TrainingConfig config = short_config(devices);
+  config.training.steps = steps;
+  config.pipeline.slowdown_patience = 0s;
+  return config;
 }
 
 /// A layer of 64 takes 16 KiB, and 64 KiB with its gradient and AdamW's moments.
@@ -61,9 +61,9 @@ constexpr std::int64_t width = 64;
 constexpr Bytes layer_bytes = 16_KiB;
 
 TEST(Reports, ArriveWithoutADrainAndAddUpToThePlan) {
-  Course course{ladder(6, width), {stored_all(ladder_data(10, width))}, recipe_for("cpu,cpu", 3)};
-  const Trainer& trainer = course.start();
-  course.run({});
+  PlannedJob planned{ladder(6, width), ladder_data(10, width), config_for("cpu,cpu", 3)};
+  const StepRunner& trainer = planned.job.start();
+  planned.loop.run();
   const auto has_worked = [](const StageReport& report) { return report.busy > 0s; };
   while (!std::ranges::all_of(trainer.statistics().stages, has_worked)) std::this_thread::yield();
 
@@ -71,7 +71,7 @@ TEST(Reports, ArriveWithoutADrainAndAddUpToThePlan) {
   memory::Footprint state;
   for (const StageReport& report : statistics.stages) {
     state += report.state;
-    EXPECT_EQ(report.device_memory, course.plan().fit.memory[report.stage]);
+    EXPECT_EQ(report.device_memory, planned.job.plan().fit.memory[report.stage]);
     EXPECT_EQ(report.device_peak, report.device_memory);
     EXPECT_GT(report.waiting, 0s);
   }
@@ -83,12 +83,12 @@ TEST(Reports, ArriveWithoutADrainAndAddUpToThePlan) {
 TEST(RebalancedTraining, ShrinkingGrowingGainingAndLosingLeaveEveryBitAsItWas) {
   const SharedModel model = ladder(12, width);
   const Tensors data = ladder_data(25, width);
-  const Recipe recipe = recipe_for("cpu@1MiB,cpu@1MiB", 11);
+  const TrainingConfig config = config_for("cpu@1MiB,cpu@1MiB", 11);
   const auto [results, statistics] =
-      train_while(model, data, recipe,
+      train_while(model, data, config,
                   going_through({"cpu@250KiB,cpu@1MiB", "cpu@1MiB,cpu@250KiB",
                                  "cpu@400KiB,cpu@400KiB,cpu@400KiB", "cpu@2MiB"}));
-  EXPECT_EQ(difference(results, train(model, data, recipe)), 0);
+  EXPECT_EQ(difference(results, train(model, data, config)), 0);
   EXPECT_EQ(reasons_of(statistics),
             (std::vector{Reason::capacity, Reason::capacity, Reason::devices, Reason::devices}));
   for (std::int64_t step = 0; const Rebalance& rebalance : statistics.rebalances) {
@@ -99,15 +99,15 @@ TEST(RebalancedTraining, ShrinkingGrowingGainingAndLosingLeaveEveryBitAsItWas) {
 }
 
 TEST(RebalancedTraining, TheReportListsTheChangeAndDescribesTheLastPlan) {
-  Recipe recipe = recipe_for("cpu,cpu", 2);
-  recipe.choices.cuts = {"layer3"};
-  Course course{ladder(6, width), {stored_all(ladder_data(10, width))}, recipe};
-  Trainer& trainer = course.start();
-  course.run({});
+  TrainingConfig config = config_for("cpu,cpu", 2);
+  config.choices.cuts = {"layer3"};
+  PlannedJob planned{ladder(6, width), ladder_data(10, width), config};
+  StepRunner& trainer = planned.job.start();
+  planned.loop.run();
   EXPECT_REFUSAL("the present plan stays", trainer.set_devices(parse_devices("cpu")));  // The cut is fixed.
   trainer.set_devices(parse_devices("cpu@1000000,cpu"));
   const std::vector<StageReport> stages = trainer.drain();
-  Report report{course.objective().model(), course.plan().fit, course.plan().state, 4};
+  Report report{planned.job.problem().objective.model(), planned.job.plan().fit, planned.job.plan().state, 4};
   report.measure(1, stages, trainer.statistics().rebalances);
 
   std::string json = to_json(report);
@@ -124,63 +124,65 @@ TEST(RebalancedTraining, AnyModelScheduleAndOrderOfMessagesKeepsEveryBit) {
     SCOPED_TRACE(seed);
     const SharedModel model = graph::random_model(seed);
     const Tensors data = graph::random_batch(seed, 25);
-    Recipe recipe = recipe_for("cpu,cpu", 7);
-    recipe.choices.schedule = std::string{schedule_kinds()[seed]};
-    recipe.choices.micro_batches = 6;
+    TrainingConfig config = config_for("cpu,cpu", 7);
+    config.choices.schedule = std::string{schedule_kinds()[seed]};
+    config.choices.micro_batches = 6;
     ShuffledRuntime shuffled{seed};
     const auto [results, statistics] =
-        train_while(model, data, recipe, going_through({"cpu,cpu,cpu", "cpu", "cpu,cpu"}),
+        train_while(model, data, config, going_through({"cpu,cpu,cpu", "cpu", "cpu,cpu"}),
                     seed % 2 == 0 ? shuffled.get() : actors::threads());
-    EXPECT_EQ(difference(results, train(model, data, recipe)), 0);
+    EXPECT_EQ(difference(results, train(model, data, config)), 0);
     EXPECT_EQ(statistics.rebalances.size(), 3);
   }
 }
 
 TEST(RebalancedTraining, TheSplitAndTheThreadsThatWereChosenAreKept) {
-  Recipe recipe = recipe_for("cpu,cpu", 3);
-  recipe.choices.micro_batches = 0;
-  for (Device& device : recipe.choices.devices) device.threads = 3;
-  Course course{ladder(6, width), {stored_all(ladder_data(10, width))}, recipe};
-  const std::vector<std::int64_t> rows = course.plan().step.rows;
-  Trainer& trainer = course.start();
+  TrainingConfig config = config_for("cpu,cpu", 3);
+  config.choices.micro_batches = 0;
+  for (Device& device : config.choices.devices) device.threads = 3;
+  PlannedJob planned{ladder(6, width), ladder_data(10, width), config};
+  const std::vector<std::int64_t> rows = planned.job.plan().step.rows;
+  StepRunner& trainer = planned.job.start();
   for (const char* list : {"cpu", "cpu,cpu,cpu"}) {
     trainer.set_devices(parse_devices(list));
-    EXPECT_EQ(course.plan().step.rows, rows);
-    EXPECT_EQ(course.plan().fit.plan.devices.size(), parse_devices(list).size());
-    for (const Device& device : course.plan().fit.plan.devices) EXPECT_EQ(device.threads, 3);
+    EXPECT_EQ(planned.job.plan().step.rows, rows);
+    EXPECT_EQ(planned.job.plan().fit.plan.devices.size(), parse_devices(list).size());
+    for (const Device& device : planned.job.plan().fit.plan.devices) EXPECT_EQ(device.threads, 3);
   }
 }
 
 TEST(RebalancedTraining, WhatCannotBeDoneLeavesThePlanInForce) {
   const SharedModel model = ladder(6, width);
   const Tensors data = ladder_data(25, width);
-  const Recipe recipe = recipe_for("cpu@1MiB,cpu@1MiB", 3);
+  const TrainingConfig config = config_for("cpu@1MiB,cpu@1MiB", 3);
   const auto [results, statistics] =
-      train_while(model, data, recipe, [](Trainer& trainer, std::int64_t /*step*/) {
+      train_while(model, data, config, [](StepRunner& trainer, std::int64_t /*step*/) {
         EXPECT_REFUSAL("the present plan stays, because training does not fit",
                        trainer.set_devices(parse_devices("cpu@100KiB,cpu@100KiB")));
         EXPECT_REFUSAL("there is no cuda:9", trainer.set_devices(parse_devices("cuda:9")));
         EXPECT_REFUSAL("the device list is empty", trainer.set_devices({}));
         trainer.set_devices(parse_devices("cpu@1MiB,cpu@1MiB"));
       });
-  EXPECT_EQ(difference(results, train(model, data, recipe)), 0);
+  EXPECT_EQ(difference(results, train(model, data, config)), 0);
   EXPECT_TRUE(statistics.rebalances.empty());
 }
 
 TEST(RebalancedTraining, ADeviceThatIsFarSlowerThanPlannedIsRelieved) {
-  Recipe recipe = recipe_for("cpu,cpu", 100'000);
-  recipe.choices.guidance.slowdowns = {1, 5};  // In truth they are equal.
-  recipe.slowdown_patience = 50ms;
+  TrainingConfig config = config_for("cpu,cpu", 100'000);
+  config.choices.hints.slowdowns = {1, 5};  // In truth they are equal.
+  config.pipeline.slowdown_patience = 50ms;
   // With fewer rows, messages would take most of a step, and new cuts would gain too little.
-  recipe.choices.batch_size = 1024;
-  recipe.choices.micro_batches = 8;
-  Course course{ladder(24, width), {stored_all(ladder_data(1024, width))}, recipe};
-  const graph::Origin first_cut = course.plan().fit.plan.stages[1].first_node;
-  const Trainer& trainer = course.start();
-  ASSERT_FALSE(course.run({.should_stop = [&] {
-    return course.plan().fit.plan.stages[1].first_node < first_cut &&
-           !trainer.statistics().rebalances.empty();
-  }}));
+  config.training.batch_size = 1024;
+  config.choices.micro_batches = 8;
+  TrainingJob job{ladder(24, width), config};
+  graph::Origin first_cut = 0;
+  const auto is_relieved = [&] {
+    return job.plan().fit.plan.stages[1].first_node < first_cut && !job.statistics().rebalances.empty();
+  };
+  TrainingLoop loop{job, stored_all(ladder_data(1024, width)), nullptr, {.should_stop = is_relieved}};
+  first_cut = job.plan().fit.plan.stages[1].first_node;
+  const StepRunner& trainer = job.start();
+  ASSERT_FALSE(loop.run());
   EXPECT_EQ(trainer.statistics().rebalances.front().reason, Reason::slowdown);
 }
 
@@ -299,10 +301,10 @@ TEST(RebalancedServing, PackedWeightsSurviveNewShapesAndCuts) {
 TEST(RebalancedTraining, FrozenWeightsThatArePackedAreReadAsTheyWere) {
   const SharedModel model = ladder(4, width);
   const Tensors data = ladder_data(10, width);
-  Recipe recipe = recipe_for("cpu,cpu", 4);
-  recipe.trainable.freeze = {"weight0", "weight2"};
+  TrainingConfig config = config_for("cpu,cpu", 4);
+  config.training.freeze = {"weight0", "weight2"};
   const Tensor first{model->parameters[0].type};
-  const Outcome outcome = train_while(model, data, recipe, [&](Trainer& trainer, std::int64_t step) {
+  const Outcome outcome = train_while(model, data, config, [&](StepRunner& trainer, std::int64_t step) {
     if (step == 0) trainer.set_devices(parse_devices("cpu,cpu,cpu"));
     if (step != 1) return;
     trainer.read({.parameter = 0}, [&](std::size_t offset, std::span<const std::byte> part) {
@@ -310,7 +312,7 @@ TEST(RebalancedTraining, FrozenWeightsThatArePackedAreReadAsTheyWere) {
     });
   });
   EXPECT_EQ(difference({{"weight0", first}}, {{"weight0", model->weights()[0]}}), 0);
-  EXPECT_EQ(difference(outcome.results, train(model, data, recipe)), 0);
+  EXPECT_EQ(difference(outcome.results, train(model, data, config)), 0);
 }
 
 TEST(RebalancedServing, ShuttingDownMeanwhileEndsEveryRequest) {
@@ -337,16 +339,16 @@ using cuda_double::Gpus;
 TEST(RebalancedOnTheDouble, NoGpuExceedsItsCapacityAndNoBitChanges) {
   const SharedModel model = ladder(12, width);
   const Tensors data = ladder_data(25, width);
-  const Recipe recipe = recipe_for("cuda:0@440KiB,cuda:1@440KiB", 9);
+  const TrainingConfig config = config_for("cuda:0@440KiB,cuda:1@440KiB", 9);
   const Meddler meddle =
       going_through({"cuda:1@440KiB,cuda:0@440KiB", "cuda:0@250KiB,cuda:2@440KiB,cuda:1@250KiB",
                      "cuda:2@220KiB,cuda:2@220KiB,cuda:0@440KiB"});
   for (std::uint64_t seed = 0; seed < 2; ++seed) {
     const Gpus gpus{{.count = 3, .seed = seed}};
-    const auto [results, statistics] = train_while(model, data, recipe, meddle);
+    const auto [results, statistics] = train_while(model, data, config, meddle);
     for (const int gpu : {0, 1, 2}) EXPECT_LE(gpus.peak(gpu), 440_KiB);
     EXPECT_EQ(statistics.rebalances.at(0).moved, layer_bytes * 12 * 3);
-    EXPECT_EQ(difference(results, train(model, data, recipe)), 0);
+    EXPECT_EQ(difference(results, train(model, data, config)), 0);
   }
 }
 
@@ -355,8 +357,8 @@ TEST(RebalancedOnTheDouble, StateMovesBetweenGpusAndHostDevices) {
   const Tensors data = graph::random_batch(3, 25);
   const Gpus gpus;
   const Outcome outcome =
-      train_while(model, data, recipe_for("cpu,cuda:0", 7), going_through({"cuda:1,cpu", "cuda:0", "cpu"}));
-  EXPECT_LE(difference(outcome.results, train(model, data, recipe_for("cpu", 7))), 1e-4);
+      train_while(model, data, config_for("cpu,cuda:0", 7), going_through({"cuda:1,cpu", "cuda:0", "cpu"}));
+  EXPECT_LE(difference(outcome.results, train(model, data, config_for("cpu", 7))), 1e-4);
 }
 
 TEST(RebalancedOnTheDouble, PackedWeightsReachGpusInTheirPlainOrder) {
@@ -369,8 +371,8 @@ TEST(RebalancedOnTheDouble, AFailureDuringTheMoveEndsTrainingAndLeaksNothing) {
   const Tensors data = ladder_data(10, width);
   for (const int nth : {1, 5, 12, 13, 15}) {
     Gpus gpus;
-    EXPECT_ERROR("out of memory", train_while(model, data, recipe_for("cuda:0@1MiB,cuda:1@1MiB", 4),
-                                              [&](Trainer& trainer, std::int64_t step) {
+    EXPECT_ERROR("out of memory", train_while(model, data, config_for("cuda:0@1MiB,cuda:1@1MiB", 4),
+                                              [&](StepRunner& trainer, std::int64_t step) {
                                                 if (step != 0) return;
                                                 gpus.fail(Call::allocate, nth);
                                                 trainer.set_devices(parse_devices("cuda:1@1MiB,cuda:0@1MiB"));

@@ -6,7 +6,8 @@
 #include <functional>
 #include <limits>
 
-#include "cli/schedule_command.h"
+#include "base/text.h"
+#include "cli/command_line.h"
 #include "io/file.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/schedule/generators.h"
@@ -37,11 +38,16 @@ std::string csv_refusal(std::string_view text) {
   return refusal_of([&] { parse_schedule_csv(text, "s.csv"); });
 }
 
-std::string output_of(const cli::ScheduleFlags& flags) {
+/// What `troupe schedule` prints, and then any refusal.
+std::string output_of(const std::string& line) {
+  std::vector<std::string> words{"schedule"};
+  for (const std::string_view word : split(line, ' ')) words.emplace_back(word);
   testing::internal::CaptureStdout();
-  const std::string refusal = refusal_of([&] { cli::run_schedule(flags); });
-  const std::string output = testing::internal::GetCapturedStdout();
-  return refusal == "accepted" ? output : output + refusal;
+  testing::internal::CaptureStderr();
+  const int status = cli::run_command_line(words);
+  const std::string errors = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(status, errors.empty() ? 0 : 2);
+  return testing::internal::GetCapturedStdout() + std::string{trim(errors.substr(errors.find(' ') + 1))};
 }
 
 void expect_same(Schedule read, const Schedule& expected) {
@@ -146,7 +152,7 @@ TEST(Arguments, ThatDoNotMatchTheScheduleAreRefused) {
 }
 
 TEST(Command, DrawsEachActionOfAShortSchedule) {
-  EXPECT_EQ(output_of({.kind = "1F1B", .ranks = 2, .micro_batches = 3}),
+  EXPECT_EQ(output_of("1F1B --ranks 2 --micro-batches 3"),
             R"(1f1b: 2 ranks, 2 stages, 3 micro-batches
 
 time 0 to 12
@@ -165,61 +171,58 @@ peak activations  2, 1
 TEST(Command, DrawsALongScheduleAsBusyShares) {
   // Rank 1 works from 1000 to 2000 of 3000.
   const std::string output =
-      output_of({.kind = "gpipe", .ranks = 2, .micro_batches = 500, .costs = "1,1,0,999"});
+      output_of("gpipe --ranks 2 --micro-batches 500 --costs 1,1,0,999");
   const std::string idle(32, '.');
   EXPECT_NE(output.find("rank 1 |" + idle + std::string(32, '#') + idle + "\n"), std::string::npos) << output;
 }
 
 TEST(Command, ExportsAFileThatSimulatesAlike) {
   const std::string path = scratch_csv();
-  cli::ScheduleFlags flags{
-      .kind = "zb-h1", .micro_batches = 9, .kept_for_w = 0.25, .export_path = path, .json = true};
+  const std::string flags = " --micro-batches 9 --kept-for-w 0.25 --json";
   const std::string expected =
       R"({"makespan": 30, "span": 30, "bubble_rate": 0.100000000000, "peak_activations": [4, 3.25, 2.5, 1.75]})"
       "\n";
-  EXPECT_EQ(output_of(flags), expected);
-  flags.kind = std::exchange(flags.export_path, {});
-  EXPECT_EQ(output_of(flags), expected);
-  flags.ranks = 3;
-  EXPECT_EQ(output_of(flags), "--ranks is 3, but " + path + " has 4; leave the flag out");
+  EXPECT_EQ(output_of("zb-h1 --export " + path + flags), expected);
+  EXPECT_EQ(output_of(path + flags), expected);
+  EXPECT_EQ(output_of(path + flags + " --ranks 3"), "--ranks is 3, but " + path + " has 4; leave the flag out");
   std::filesystem::remove(path);
 }
 
 TEST(Command, SearchesWithinTheLimit) {
   // Holding one micro-batch, the first rank runs them one after another, at F + F + I + I + W each.
-  EXPECT_EQ(output_of({.kind = "auto", .ranks = 2, .activation_limit = "1,1", .json = true}),
+  EXPECT_EQ(output_of("auto --ranks 2 --activation-limit 1,1 --json"),
             R"({"makespan": 20, "span": 20, "bubble_rate": 0.400000000000, "peak_activations": [1, 1]})"
             "\n");
 }
 
 TEST(Command, RefusesBadFlagsAndPrintsNothing) {
-  const std::pair<cli::ScheduleFlags, std::string_view> cases[] = {
-      {{.kind = "zb"},
+  const std::pair<std::string, std::string_view> cases[] = {
+      {"zb",
        "unknown schedule \"zb\"; use gpipe, 1f1b, interleaved, looped-bfs, looped-half, zb-h1, zb-h2, zb-v, "
        "v-half, "
        "v-min, "
        "dualpipe-v, auto or a .csv file"},
-      {{.kind = "1f1b", .ranks = 0}, "a schedule takes 1 to 1024 ranks, not 0"},
-      {{.kind = "1f1b", .ranks = std::numeric_limits<int>::max()},
+      {"1f1b --ranks 0", "a schedule takes 1 to 1024 ranks, not 0"},
+      {"1f1b --ranks 2147483647",
        "a schedule takes 1 to 1024 ranks, not 2147483647"},
-      {{.kind = "auto", .micro_batches = -1}, "a schedule takes 1 to 65536 micro-batches, not -1"},
-      {{.kind = "zb-v", .ranks = 1024},
+      {"auto --micro-batches -1", "a schedule takes 1 to 65536 micro-batches, not -1"},
+      {"zb-v --ranks 1024",
        "a schedule of 2048 stages takes at most 512 micro-batches, not 2048"},
-      {{.kind = "interleaved", .chunks = 1 << 30}, "a schedule takes 1 to 4096 stages, not 4294967296"},
-      {{.kind = "interleaved", .chunks = 0}, "--chunks is at least 1, not 0"},
-      {{.kind = "zb-v", .chunks = 3},
+      {"interleaved --chunks 1073741824", "a schedule takes 1 to 4096 stages, not 4294967296"},
+      {"interleaved --chunks 0", "--chunks is at least 1, not 0"},
+      {"zb-v --chunks 3",
        "zb-v has 2 chunks on each rank, not 3; interleaved and the looped kinds take any number"},
-      {{.kind = "1f1b", .costs = "1,1"}, "--costs takes F,I,W,HOP, as in 1,1,1,0, not \"1,1\""},
-      {{.kind = "1f1b", .costs = "1,1ms,1,0"}, "--costs: \"1ms\" is not a number of 0 or more"},
-      {{.kind = "1f1b", .costs = "1,nan,1,0"}, "--costs: \"nan\" is not a number of 0 or more"},
-      {{.kind = "1f1b", .costs = "1e308,1,1,0"}, "a forward time must be from 0 to 1e+30, not 1e+308"},
-      {{.kind = "auto", .costs = "1e308,1,1,0"}, "a forward time must be from 0 to 1e+30, not 1e+308"},
-      {{.kind = "1f1b", .kept_for_w = 2}, "--kept-for-w is a share from 0 to 1, not 2"},
-      {{.kind = "auto", .activation_limit = "0.5"},
+      {"1f1b --costs 1,1", "--costs takes F,I,W,HOP, as in 1,1,1,0, not \"1,1\""},
+      {"1f1b --costs 1,1ms,1,0", "--costs: \"1ms\" is not a number of 0 or more"},
+      {"1f1b --costs 1,nan,1,0", "--costs: \"nan\" is not a number of 0 or more"},
+      {"1f1b --costs 1e308,1,1,0", "a forward time must be from 0 to 1e+30, not 1e+308"},
+      {"auto --costs 1e308,1,1,0", "a forward time must be from 0 to 1e+30, not 1e+308"},
+      {"1f1b --kept-for-w 2", "--kept-for-w is a share from 0 to 1, not 2"},
+      {"auto --activation-limit 0.5",
        "rank 0 needs 1 of activations for one micro-batch, but its limit is 0.5"},
-      {{.kind = "auto", .activation_limit = "4,4"},
+      {"auto --activation-limit 4,4",
        "--activation-limit takes one number, or one for each of the 4 ranks, not 2"},
-      {{.kind = "gpipe", .activation_limit = "4"},
+      {"gpipe --activation-limit 4",
        "gpipe holds 8 activations on rank 0, over the limit of 4; auto searches within a limit"},
   };
   for (const auto& [flags, refusal] : cases) EXPECT_EQ(output_of(flags), refusal);

@@ -14,7 +14,8 @@ class Seeing : public Command {
  protected:
   Seeing() {
     test::tiny_mlp().save("mlp.onnx");
-    io::save("mlp.npz", {{"x", test::random_floats({8, 8}, 1)}, {"labels", test::random_floats({8, 4}, 2)}});
+    save_tensors("mlp.npz",
+                 {{"x", test::random_floats({8, 8}, 1)}, {"labels", test::random_floats({8, 4}, 2)}});
   }
 
   static constexpr const char* train_mlp = "train mlp.onnx --data mlp.npz --micro-batches 4 --threads 1";

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "pipeline/run/stage/recording.h"
+#include "pipeline/runtime/stage/recording.h"
 
 namespace troupe::cli {
 namespace {
@@ -36,8 +36,8 @@ std::vector<float> dumped(const std::string& name) {
 
 TEST_F(Seeing, NoSwitchChangesABit) {
   test::tiny_gpt({.layers = 1, .dropout = 0.1F}).save("gpt.onnx");
-  io::save("gpt.npz", {{"input_ids", test::random_integers({4, 6}, 1, 32)},
-                       {"labels", test::random_integers({4, 6}, 2, 32)}});
+  save_tensors("gpt.npz", {{"input_ids", test::random_integers({4, 6}, 1, 32)},
+                           {"labels", test::random_integers({4, 6}, 2, 32)}});
   for (const std::string line :
        {"train gpt.onnx --data gpt.npz --schedule zb-v --devices cpu,cpu --recompute all",
         "train gpt.onnx --data gpt.npz --schedule 1f1b --devices cpu,cpu,cpu",
@@ -60,8 +60,8 @@ TEST_F(Seeing, DumpsHoldWhatFusionHidesAndEachNodesShareOfAGradient) {
   const auto bent = file.node("Tanh", {sum}, {}, "bend");
   file.output("y", file.node("Add", {bent, file.node("Mul", {sum, sum}, {}, "square")}, {}, "join"));
   file.save("small.onnx");
-  io::save("small.npz",
-           {{"x", Tensor::of<float>({1, 1}, {1.5})}, {"labels", Tensor::of<float>({1, 2}, {0, 0})}});
+  save_tensors("small.npz",
+               {{"x", Tensor::of<float>({1, 1}, {1.5})}, {"labels", Tensor::of<float>({1, 2}, {0, 0})}});
 
   std::vector<double> through_tanh;
   std::vector<double> whole;
@@ -99,7 +99,7 @@ TEST_F(Seeing, DumpsReadEveryElementTypeAndEmptyTensors) {
     file.output(fmt::format("y{}", to), file.node("Cast", {x}, {{"to", to}}));
   file.output("none", file.node("Slice", {x, file.integers({1}), file.integers({1})}));
   file.save("types.onnx");
-  io::save("x.npy", {{"x", Tensor::of<float>({3}, {0, 3, 96})}});
+  save_tensors("x.npy", {{"x", Tensor::of<float>({3}, {0, 3, 96})}});
   const Outcome outcome = troupe(
       "run types.onnx --input x.npy --output y.npz --devices cpu --micro-batches 1 --dump * --dump-dir "
       "dumps");
@@ -123,8 +123,8 @@ TEST_F(Seeing, CheckFiniteNamesTheNodeThatMakesTheFirstNan) {
         "--check-finite --devices " +
         devices;
     const auto give = [](float second) {
-      io::save("root.npz", {{"x", Tensor::of<float>({2, 1}, {1, second})},
-                            {"labels", Tensor::of<float>({2, 1}, {0, 0})}});
+      save_tensors("root.npz", {{"x", Tensor::of<float>({2, 1}, {1, second})},
+                                {"labels", Tensor::of<float>({2, 1}, {0, 0})}});
     };
     give(-1);
     expect_exit(1, job, "node \"root\" (Sqrt), forward, step 0, micro-batch 1");
@@ -139,7 +139,7 @@ TEST_F(Seeing, AFailedJobLeavesTheTraceOfWhatRan) {
   test::tiny_gpt({.layers = 1}).save("gpt.onnx");
   const Tensor tokens = test::random_integers({4, 6}, 1, 32);
   tokens.values<std::int64_t>().back() = 32;
-  io::save("gpt.npz", {{"input_ids", tokens}, {"labels", test::random_integers({4, 6}, 2, 32)}});
+  save_tensors("gpt.npz", {{"input_ids", tokens}, {"labels", test::random_integers({4, 6}, 2, 32)}});
   for (const std::string job : {"train gpt.onnx --data gpt.npz --no-shuffle --batch-size 2",
                                 "run gpt.onnx --input gpt.npz --output out.npz --micro-batches 4"}) {
     std::filesystem::remove("failed.json");
@@ -196,7 +196,7 @@ TEST_F(Seeing, AbsentInputsAndOutputsCountForNothing) {
        "cell"});
   file.output("y", file.node("Clip", {"last", "", weights("most", {})}, {}, "clip"));
   file.save("lstm.onnx");
-  io::save("x.npy", {{"x", test::random_floats({5, 1, 3}, 2)}});
+  save_tensors("x.npy", {{"x", test::random_floats({5, 1, 3}, 2)}});
   reported(std::string{"run lstm.onnx --input x.npy --output y.npy --devices cpu,cpu --micro-batches 1"} +
            every_switch);
   std::map<std::string, json> fields;
@@ -217,7 +217,7 @@ TEST_F(Seeing, NamesStayText) {
   for (const std::string& name : names) value = file.node("Tanh", {value}, {}, name);
   file.output("y", value);
   file.save("names.onnx");
-  io::save("x.npy", {{"x", test::random_floats({2, 8}, 1)}});
+  save_tensors("x.npy", {{"x", test::random_floats({2, 8}, 1)}});
   const Outcome outcome = troupe(
       std::string{
           "run names.onnx --input x.npy --output y.npy --devices cpu --micro-batches 1 --dump-dir dumps"} +

@@ -4,7 +4,7 @@
 
 #include "graph/differentiate.h"
 #include "graph/interpreter.h"
-#include "pipeline/plan/flow/splitting.h"
+#include "pipeline/compile/flow/splitting.h"
 #include "pipeline/scenarios/scenarios.h"
 #include "support/throws.h"
 
@@ -70,15 +70,15 @@ inline Tensors served(const SharedModel& model, const Tensors& inputs, int micro
 }
 
 /// One step of plain gradient descent, at a rate of 1, on the model's own loss over `rows` rows.
-inline Recipe one_step(std::int64_t rows, int micro_batches, std::string_view devices = "cpu,cpu") {
-  Recipe recipe = short_recipe(devices);
-  recipe.choices.batch_size = rows;
-  recipe.choices.micro_batches = micro_batches;
-  recipe.choices.optimizer = {};
-  recipe.loss = graph::Loss{graph::Loss::Kind::model_output};
-  recipe.learning_rate.peak = 1;
-  recipe.steps = 1;
-  return recipe;
+inline TrainingConfig one_step(std::int64_t rows, int micro_batches, std::string_view devices = "cpu,cpu") {
+  TrainingConfig config = short_config(devices);
+  config.training.batch_size = rows;
+  config.choices.micro_batches = micro_batches;
+  config.choices.optimizer = {};
+  config.training.loss = TrainingOptions::Loss::output;
+  config.training.learning_rate = 1;
+  config.training.steps = 1;
+  return config;
 }
 
 /// What that step gives, by the interpreter on the whole batch's graph as the model spells it.

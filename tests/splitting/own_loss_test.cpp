@@ -9,12 +9,12 @@ SharedModel with_fixed_rows(const std::shared_ptr<graph::FormulaModel>& model, s
   return model;
 }
 
-double evaluated(const SharedModel& model, const Tensors& inputs, Recipe recipe) {
-  recipe.learning_rate.peak = 0;
-  Course course{model, {stored_all(inputs), stored_all(inputs)}, recipe};
-  course.start();
+double evaluated(const SharedModel& model, const Tensors& inputs, TrainingConfig config) {
+  config.training.learning_rate = 0;
+  TrainingJob job{model, config};
+  const io::StoredTensors data = stored_all(inputs);
   double loss = 0;
-  course.run({.evaluated = [&](std::int64_t /*step*/, double score) { loss = score; }});
+  TrainingLoop{job, data, &data, {.evaluated = [&](double score) { loss = score; }}}.run();
   return loss;
 }
 
@@ -53,16 +53,16 @@ TEST(OwnLoss, OfAnyOtherKindIsTheWholeBatchs) {
 }
 
 TEST(OwnLoss, MustBeAnOutput) {
-  Recipe recipe = one_step(4, 0);
-  recipe.loss->output = "cost";
-  EXPECT_REFUSAL(R"(no output "cost")", train(chain_of({separable_losses[0]}), chain_inputs(4), recipe));
+  TrainingConfig config = one_step(4, 0);
+  config.training.output = "cost";
+  EXPECT_REFUSAL(R"(no output "cost")", train(chain_of({separable_losses[0]}), chain_inputs(4), config));
 }
 
 TEST(OwnLoss, WithNothingToCountIsZeroAndPassesTheCheckForNaN) {
   const SharedModel model = chain_of({*std::ranges::find(separable_losses, "masked", &Layer::name)});
-  Recipe recipe = one_step(2, 2);
-  recipe.observation.check_finite = true;
-  const Tensors result = train(model, chain_inputs(4), recipe);
+  TrainingConfig config = one_step(2, 2);
+  config.pipeline.observation.check_finite = true;
+  const Tensors result = train(model, chain_inputs(4), config);
   EXPECT_EQ(difference(result, {{"losses", Tensor::of<double>({1}, {0})}, {"weight", model->weights()[0]}}),
             0);
 }

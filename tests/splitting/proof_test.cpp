@@ -33,8 +33,8 @@ TEST(Split, StopsShortOfTheSingleRowThatASqueezeLoses) {
   const Tensors inputs = chain_inputs(8);
   EXPECT_LE(difference(train(model, inputs, one_step(8, 4)), whole_step(*model, inputs)), rounding);
   EXPECT_REFUSAL("node \"squeeze 0\" depends on the number of rows", train(model, inputs, one_step(8, 8)));
-  const Course course{model, {stored_all(inputs)}, one_step(8, 0)};
-  EXPECT_THAT(course.plan().step.rows, testing::Each(testing::Gt(1)));
+  const PlannedJob planned{model, inputs, one_step(8, 0)};
+  EXPECT_THAT(planned.job.plan().step.rows, testing::Each(testing::Gt(1)));
 }
 
 TEST(Split, DoesNotGiveAMicroBatchsSizeAsTheBatchs) {

@@ -6,7 +6,7 @@
 #include "base/elements.h"
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/library.h"
-#include "kernels/cuda/recipes/attention.h"
+#include "kernels/cuda/library_calls/attention.h"
 #include "kernels/plain_attention.h"
 #include "kernels/portable/plan.h"
 #include "memory/cuda/gpu_stream.h"

@@ -8,9 +8,9 @@
 #include "kernels/check/cases.h"
 #include "kernels/cuda/frontend/planner.h"
 #include "kernels/cuda/library.h"
-#include "kernels/cuda/recipes/attention.h"
-#include "kernels/cuda/recipes/convolution.h"
-#include "kernels/cuda/recipes/query_blocks.h"
+#include "kernels/cuda/library_calls/attention.h"
+#include "kernels/cuda/library_calls/convolution.h"
+#include "kernels/cuda/library_calls/query_blocks.h"
 
 // cuDNN does not say when it compiles, but its compiler allocates far more often than all the rest.
 static constinit std::atomic<std::int64_t> allocation_count = 0;
@@ -42,11 +42,12 @@ CudnnPlanner planner_for_h100() {
 }
 
 /// The workspace that cuDNN's first choice needs must be there, or else it would settle for a slower plan.
-void expect_first_choice_to_fit(CudnnPlanner& planner, const Call& call, std::optional<Recipe> recipe) {
-  ASSERT_TRUE(recipe);
-  EXPECT_LE(recipe->workspace, workspace_bytes(call));
-  const Bytes planned = std::exchange(recipe->library_workspace, 1024_GiB);
-  const CudnnPlan plan = planner.plan(*recipe);
+void expect_first_choice_to_fit(CudnnPlanner& planner, const Call& call,
+                                std::optional<LibraryCall> library_call) {
+  ASSERT_TRUE(library_call);
+  EXPECT_LE(library_call->workspace, workspace_bytes(call));
+  const Bytes planned = std::exchange(library_call->library_workspace, 1024_GiB);
+  const CudnnPlan plan = planner.plan(*library_call);
   ASSERT_TRUE(plan.graph) << plan.objection;
   EXPECT_LE(plan.workspace.count(), planned.count());
 }
@@ -59,7 +60,7 @@ TEST(DevicelessCudnn, TakesCommonAttentionWithinThePlannedWorkspace) {
       const auto is_attention = [](const kernels::Part& part) { return attention_of(part.call) != nullptr; };
       call = std::ranges::find_if(blocks->parts, is_attention)->call;
     }
-    expect_first_choice_to_fit(planner, call, attention_recipe(call));
+    expect_first_choice_to_fit(planner, call, attention_library_call(call));
   }
 }
 
@@ -67,7 +68,7 @@ TEST(DevicelessCudnn, TakesCommonConvolutionsWithinThePlannedWorkspace) {
   CudnnPlanner planner = planner_for_h100();
   for (const auto& [name, call] : common_convolutions()) {
     SCOPED_TRACE(name);
-    expect_first_choice_to_fit(planner, call, convolution_recipe(call));
+    expect_first_choice_to_fit(planner, call, convolution_library_call(call));
   }
 }
 
@@ -76,9 +77,9 @@ TEST(DevicelessCudnn, TakesTheConvolutionsOfTheKernelCheck) {
   int count = 0;
   for (const kernels::check::Case& given : kernels::check::make_cases(1)) {
     if (!std::holds_alternative<kernels::Convolution>(given.call.primitive)) continue;
-    const std::optional<Recipe> recipe = convolution_recipe(given.call);
-    if (!recipe) continue;
-    const CudnnPlan plan = planner.plan(*recipe);
+    const std::optional<LibraryCall> library_call = convolution_library_call(given.call);
+    if (!library_call) continue;
+    const CudnnPlan plan = planner.plan(*library_call);
     EXPECT_TRUE(plan.graph) << given.name << ": " << plan.objection;
     ++count;
   }
@@ -87,8 +88,8 @@ TEST(DevicelessCudnn, TakesTheConvolutionsOfTheKernelCheck) {
 
 TEST(DevicelessCudnn, NeverExceedsASmallWorkspace) {
   CudnnPlanner planner = planner_for_h100();
-  Recipe single_query = *attention_recipe(AttentionShape{llama_heads, 1, 1, 4096}.serving());
-  Recipe gradient = *attention_recipe(AttentionShape{gpt2_heads, 8, 1024, 1024}.gradient());
+  LibraryCall single_query = *attention_library_call(AttentionShape{llama_heads, 1, 1, 4096}.serving());
+  LibraryCall gradient = *attention_library_call(AttentionShape{gpt2_heads, 8, 1024, 1024}.gradient());
   EXPECT_GT(planner.plan(single_query).workspace, 64_KiB);
   single_query.library_workspace = gradient.library_workspace = 64_KiB;
   EXPECT_LE(planner.plan(single_query).workspace, 64_KiB);
@@ -99,7 +100,7 @@ TEST(DevicelessCudnn, NeverExceedsASmallWorkspace) {
 
 std::size_t code_for(CudnnPlanner& planner, const AttentionShape& shape) {
   take_loaded_code();
-  const CudnnPlan plan = planner.plan(*attention_recipe(shape.serving()));
+  const CudnnPlan plan = planner.plan(*attention_library_call(shape.serving()));
   EXPECT_TRUE(plan.graph) << plan.objection;
   return take_loaded_code();
 }

@@ -7,7 +7,12 @@ if(TROUPE_URL)
   FetchContent_MakeAvailable(troupe)
 else()
   find_package(troupe 0.1 REQUIRED)
+  set(CMAKE_UNITY_BUILD ON)
+  add_subdirectory(cli)  # It needs nothing that is not installed.
 endif()
 
 add_executable(consumer custom_stages.cpp)
 target_link_libraries(consumer PRIVATE troupe::troupe)
+
+add_executable(shared_consumer custom_stages.cpp)
+target_link_libraries(shared_consumer PRIVATE troupe::shared)

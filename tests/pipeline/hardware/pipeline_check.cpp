@@ -24,17 +24,17 @@ int main(int count, char** arguments) try {
       judge(fmt::format("serving model {}", seed),
             difference(submit(server, data).get(), interpret(*model, data)));
     }
-    Recipe recipe = short_recipe(arguments[1]);
-    recipe.choices.schedule = std::string{kind};
-    recipe.choices.recomputation = all_recomputations[seed % 3];
+    TrainingConfig config = short_config(arguments[1]);
+    config.choices.schedule = std::string{kind};
+    config.choices.recomputation = all_recomputations[seed % 3];
     judge(fmt::format("training under {}", kind),
-          difference(train(model, data, recipe), train(model, data, short_recipe("cpu"))));
+          difference(train(model, data, config), train(model, data, short_config("cpu"))));
 
     // Both sides round to 8 bits, each at its own places.
-    Recipe on_host = short_recipe("cpu");
-    recipe.choices.precision = on_host.choices.precision = Precision::bf16;
+    TrainingConfig on_host = short_config("cpu");
+    config.choices.precision = on_host.choices.precision = Precision::bf16;
     judge(fmt::format("training in bf16 under {}", kind),
-          difference(train(model, data, recipe), train(model, data, on_host)), 1e-2);
+          difference(train(model, data, config), train(model, data, on_host)), 1e-2);
   }
   return passed ? 0 : 1;
 } catch (const std::exception& error) {

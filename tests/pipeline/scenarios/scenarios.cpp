@@ -5,15 +5,6 @@
 #include "graph/interpreter.h"
 
 namespace troupe::pipeline {
-namespace {
-
-memory::ByteSink filling(const Tensor& tensor) {
-  return [tensor](std::size_t offset, std::span<const std::byte> part) {
-    std::ranges::copy(part, tensor.bytes().subspan(offset).begin());
-  };
-}
-
-}  // namespace
 
 std::vector<Device> devices_named(std::string_view list) {
   std::vector<Device> devices = parse_devices(list);
@@ -42,7 +33,7 @@ std::future<Tensors> submit(Server& server, const Tensors& inputs, std::stop_tok
                      [outputs](const io::TensorTypes& types) {
                        OutputSinks sinks;
                        for (const auto& [name, type] : types)
-                         sinks[name] = filling((*outputs)[name] = Tensor{type});
+                         sinks[name] = io::sink_into((*outputs)[name] = Tensor{type});
                        return sinks;
                      },
                  .done =
@@ -59,36 +50,36 @@ Tensors interpret(const graph::FormulaModel& model, Tensors inputs) {
   return graph::Interpreter{graph, inputs, model.weights()}.outputs();
 }
 
-Recipe short_recipe(std::string_view devices) {
-  Recipe recipe;
-  recipe.choices.devices = devices_named(devices);
-  recipe.choices.batch_size = 10;
-  recipe.choices.micro_batches = 4;
-  recipe.choices.schedule = "1f1b";
-  recipe.choices.recomputation = Recomputation::none;
+TrainingConfig short_config(std::string_view devices) {
+  TrainingConfig config;
+  config.choices.devices = devices_named(devices);
+  config.training.batch_size = 10;
+  config.choices.micro_batches = 4;
+  config.choices.schedule = "1f1b";
+  config.choices.recomputation = Recomputation::none;
   // A large epsilon keeps AdamW from magnifying the rounding noise in gradients that are all but zero.
-  recipe.choices.optimizer = {{.rule = kernels::Update::Rule::adamw, .weight_decay = 0.01, .epsilon = 1e-3},
+  config.choices.optimizer = {{.rule = kernels::Update::Rule::adamw, .weight_decay = 0.01, .epsilon = 1e-3},
                               0.5};
-  recipe.learning_rate.peak = 0.01;
-  recipe.steps = 3;
-  recipe.shuffle = false;
-  return recipe;
+  config.training.learning_rate = 0.01;
+  config.training.steps = 3;
+  config.training.shuffle = false;
+  return config;
 }
 
-Tensors train(const SharedModel& model, const Tensors& data, const Recipe& recipe, actors::Runtime& runtime,
-              const Meddler& meddle, std::shared_ptr<Peers> peers) {
-  Course course{model, {stored_all(data)}, recipe, std::move(peers)};
-  Trainer& trainer = course.start(runtime);
-  std::vector<double> losses;
-  course.run({.stepped = [&](std::int64_t step, double loss, double /*seconds*/) {
-    losses.push_back(loss);
-    if (meddle) meddle(trainer, step);
-  }});
+Tensors train(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
+              actors::Runtime& runtime, const Meddler& meddle, std::shared_ptr<Peers> peers) {
+  TrainingJob job{model, config, std::move(peers), runtime};
+  const auto stepped = [&](const FitOptions::Step& step) {
+    if (meddle) meddle(job.start(), step.number);
+  };
+  TrainingLoop{job, stored_all(data), nullptr, {.stepped = stepped}}.run();
+  StepRunner& trainer = job.start();
+  const std::vector<double>& losses = job.history().losses;
   Tensors result{{"losses", Tensor::of({std::ssize(losses)}, losses)}};
   for (graph::ParameterIndex index = 0; index < std::ssize(model->parameters); ++index) {
     const graph::ModelParameter& parameter = model->parameters[index];
-    if (course.objective().changed()[index])
-      trainer.read({.parameter = index}, filling(result[parameter.name] = Tensor{parameter.type}));
+    if (job.problem().objective.changed()[index])
+      trainer.read({.parameter = index}, io::sink_into(result[parameter.name] = Tensor{parameter.type}));
   }
   return result;
 }

@@ -3,8 +3,8 @@
 #include <future>
 
 #include "graph/formula_model.h"
-#include "pipeline/run/server.h"
-#include "pipeline/train/course.h"
+#include "pipeline/serve/server.h"
+#include "pipeline/train/training_loop.h"
 
 // Whole pipelines over models with no file behind them.
 namespace troupe::pipeline {
@@ -25,13 +25,23 @@ std::future<Tensors> submit(Server& server, const Tensors& inputs, std::stop_tok
 Tensors interpret(const graph::FormulaModel& model, Tensors inputs);
 
 /// Three steps of ten rows in four micro-batches, with AdamW and clipping.
-Recipe short_recipe(std::string_view devices);
+TrainingConfig short_config(std::string_view devices);
+
+/// A job that has been planned for going through the data.
+struct PlannedJob {
+  PlannedJob(const std::shared_ptr<const graph::Model>& model, const Tensors& data, const TrainingConfig& config,
+             FitOptions options = {}, actors::Runtime& runtime = actors::threads(), std::shared_ptr<Peers> peers = nullptr)
+      : job(model, config, std::move(peers), runtime), loop(job, stored_all(data), nullptr, std::move(options)) {}
+
+  TrainingJob job;
+  TrainingLoop loop;
+};
 
 /// Called once a step's loss is known, while the next step runs.
-using Meddler = std::function<void(Trainer&, std::int64_t step)>;
+using Meddler = std::function<void(StepRunner&, std::int64_t step)>;
 
 /// The losses, under that name, and the weights afterwards.
-Tensors train(const SharedModel& model, const Tensors& data, const Recipe& recipe,
+Tensors train(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
               actors::Runtime& runtime = actors::threads(), const Meddler& meddle = {},
               std::shared_ptr<Peers> peers = nullptr);
 

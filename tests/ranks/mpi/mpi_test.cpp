@@ -18,8 +18,8 @@ class Launched : public Command {
  protected:
   Launched() {
     test::tiny_gpt({.dropout = 0.2F}).save("gpt.onnx");
-    io::save("text.npz", {{"input_ids", test::random_integers({23, 8}, 1, 32)},
-                          {"labels", test::random_integers({23, 8}, 2, 32)}});
+    save_tensors("text.npz", {{"input_ids", test::random_integers({23, 8}, 1, 32)},
+                              {"labels", test::random_integers({23, 8}, 2, 32)}});
   }
 
   static Outcome mpirun(const std::string& way, const std::string& arguments) {

@@ -1,0 +1,57 @@
+# Gathers the folders' objects into the archive troupe::troupe and the shared library troupe::shared.
+
+# What a program that links the archive needs. The package's own file finds the same.
+set(troupe_packages Threads fmt spdlog ZLIB OpenMP hwy dnnl)
+if(TARGET MPI::MPI_CXX)
+  list(APPEND troupe_packages MPI)
+endif()
+if(TROUPE_CUDA_KERNELS)
+  set(parts troupe_cuda_host troupe_cuda_kernels)
+  list(APPEND troupe_packages CUDAToolkit)
+  set(libraries ${troupe_cuda_libraries})
+else()
+  set(parts troupe_cuda_absent)
+  set(libraries "")
+endif()
+foreach(package IN LISTS troupe_packages)
+  find_package(${package} REQUIRED)
+endforeach()
+
+set(open troupe_serve troupe_train)
+while(NOT open STREQUAL "")
+  list(POP_FRONT open part)
+  if(NOT part MATCHES "^troupe_")
+    list(APPEND libraries ${part})
+  elseif(NOT part IN_LIST parts)
+    list(APPEND parts ${part})
+    get_target_property(used ${part} LINK_LIBRARIES)
+    list(APPEND open ${used})
+  endif()
+endwhile()
+list(REMOVE_DUPLICATES libraries)
+list(FILTER libraries EXCLUDE REGEX "^(Boost|nlohmann_json)::")  # They are only headers.
+list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+
+add_library(troupe_headers INTERFACE)
+target_compile_features(troupe_headers INTERFACE cxx_std_20)
+target_include_directories(troupe_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(troupe_headers PROPERTIES EXPORT_NAME headers)
+
+add_library(troupe_archive STATIC ${parts})
+set_target_properties(troupe_archive PROPERTIES EXPORT_NAME troupe)
+
+add_library(troupe_shared SHARED ${parts})
+set_target_properties(troupe_shared PROPERTIES EXPORT_NAME shared VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                      LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(troupe_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                                          $<$<NOT:$<BOOL:${TROUPE_SANITIZER}>>:LINKER:--no-undefined>)
+
+foreach(library troupe_archive troupe_shared)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME troupe LINKER_LANGUAGE CXX)
+  target_link_libraries(${library} PUBLIC troupe_headers PRIVATE ${libraries})
+  add_dependencies(${library} troupe_layers)
+endforeach()
+add_library(troupe::headers ALIAS troupe_headers)
+add_library(troupe::troupe ALIAS troupe_archive)
+add_library(troupe::shared ALIAS troupe_shared)

@@ -1,0 +1,124 @@
+#include "graph/differentiate.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/elements.h"
+#include "base/errors.h"
+#include "graph/attention.h"
+#include "graph/derivatives.h"
+#include "graph/gradient_sum.h"
+#include "graph/inspect.h"
+#include "graph/opaque.h"
+#include "graph/quantized.h"
+#include "graph/simplify.h"
+
+namespace troupe::graph {
+namespace {
+
+/// Visits the forward nodes from the last origin to the first, so that a node comes after all its readers.
+class BackwardPass {
+ public:
+  BackwardPass(Graph graph, const std::vector<bool>& trainable) : builder_(std::move(graph)) {
+    for (NodeIndex index = 0; index < builder_.node_count(); ++index) {
+      const Node& node = builder_.node(index);
+      const auto* parameter = node.as<Parameter>();
+      const bool varies = parameter
+                              ? trainable.at(parameter->index)
+                              : std::ranges::any_of(node.inputs, [&](NodeIndex x) { return varies_[x]; });
+      varies_.push_back(varies && (is_floating(node.type.element) || node.as<Opaque>()));
+      views_parameter_.push_back(parameter || (node.is_view() && views_parameter_[node.inputs[0]]));
+    }
+  }
+
+  Graph run() && {
+    const Value loss{builder_, builder_.graph().outputs.front().node};
+    builder_.set_origin(loss.node().origin, true);
+    if (varies_[loss.index()]) sum_for(loss).add(full(builder_, loss.type(), 1));
+    while (!pending_.empty()) {
+      auto next = pending_.extract(std::prev(pending_.end()));
+      const Value dy = std::move(next.mapped()).finish();
+      builder_.set_origin(next.key().first, true);
+      propagate({builder_, next.key().second}, dy);
+      if (!builder_.graph().lineages.empty()) gradients_[next.key().second] = dy.index();
+    }
+    extend_lineages();
+    std::ranges::sort(builder_.graph().gradients, {},
+                      [](const Assignment& entry) { return std::pair{entry.parameter, entry.origin}; });
+    return std::move(builder_).finish();
+  }
+
+ private:
+  /// A parameter's gradient may go straight into its accumulator, so it is followed only where it is kept.
+  void extend_lineages() {
+    for (Lineage& lineage : builder_.graph().lineages) {
+      const auto found = gradients_.find(lineage.value);
+      if (found != gradients_.end() && (builder_.graph().keeps_lineages || !views_parameter_[lineage.value]))
+        lineage.gradient = found->second;
+    }
+  }
+
+  /// A parameter and its views have a sum for each origin that uses them, and are visited with that origin.
+  GradientSum& sum_for(Value x) {
+    const Origin origin = views_parameter_[x.index()] ? builder_.origin() : x.node().origin;
+    return pending_.try_emplace({origin, x.index()}, x.shape()).first->second;
+  }
+
+  void propagate(Value y, Value dy) {
+    if (const auto* parameter = y.node().as<Parameter>()) {
+      builder_.graph().gradients.push_back({parameter->index, dy.index(), builder_.origin()});
+    } else if (const auto* unpack = y.node().as<Unpack>()) {
+      gather_for_call(y.input(0), unpack->result, dy);
+    } else if (y.node().as<Opaque>()) {
+      const std::vector<Value> gradients = invoke_backward(y, result_gradients_.at(y.index()));
+      for (std::size_t position = 0; position < gradients.size(); ++position) {
+        if (varies_[y.input(position).index()]) sum_for(y.input(position)).add(gradients[position]);
+      }
+    } else if (const auto* slice = y.node().as<Slice>()) {
+      sum_for(y.input(0)).add_slice(*slice, dy);
+    } else if (const std::optional<Value> unguarded = guarded_softmax(y)) {
+      // Node by node, the NaNs that the guard hides would come back in the gradient.
+      sum_for(unguarded->input(0)).add(softmax_derivative(y, dy));
+    } else {
+      for (std::size_t position = 0; position < y.node().inputs.size(); ++position) {
+        const Value x = operand_of(y, position);
+        if (!varies_[x.index()]) continue;
+        if (const std::optional<Value> dx = derivative(y, position, dy)) sum_for(x).add(*dx);
+      }
+    }
+  }
+
+  /// A routine's backward runs once, for all of its results. The call's own sum only books its visit.
+  void gather_for_call(Value call, std::size_t result, Value dy) {
+    const std::size_t count = call.node().as<Opaque>()->routine->results.size();
+    const auto [entry, is_first] = result_gradients_.try_emplace(call.index(), count);
+    entry->second[result] = dy;
+    if (is_first) sum_for(call).add(call);
+  }
+
+  Builder builder_;
+  std::vector<bool> varies_;  ///< With a trained parameter.
+  std::vector<bool> views_parameter_;
+  std::map<std::pair<Origin, NodeIndex>, GradientSum> pending_;
+  std::map<NodeIndex, NodeIndex> gradients_;  ///< By value, if there are lineages.
+  std::map<NodeIndex, std::vector<std::optional<Value>>> result_gradients_;  ///< By Opaque node.
+};
+
+}  // namespace
+
+Graph differentiate(Graph graph, const std::vector<bool>& trainable) {
+  ensure(graph.outputs.size() == 1 && element_count(graph.nodes[graph.outputs[0].node].type.shape) == 1,
+         "the only output is a scalar loss");
+  // Merging first leaves one node for each parameter.
+  graph = merge_repeats(BackwardPass{merge_repeats(std::move(graph)), trainable}.run());
+  for (const auto rule : {drop_waste, absorb_addend}) {
+    graph = Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
+      return old.node().backward ? rule(rewriter, old) : std::nullopt;
+    });
+  }
+  // Or each dequantised weight would wait for the backward pass.
+  return dequantize_at_readers(keep_attention_statistics(std::move(graph)));
+}
+
+}  // namespace troupe::graph

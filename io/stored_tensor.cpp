@@ -1,0 +1,51 @@
+#include "io/stored_tensor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/errors.h"
+
+namespace troupe::io {
+
+StoredTensor stored(Tensor tensor) {
+  TensorType type = tensor.type();
+  return {std::move(type), [tensor = std::move(tensor)](std::size_t offset, std::span<std::byte> part) {
+            const std::span<const std::byte> bytes = tensor.bytes();
+            ensure(offset <= bytes.size() && part.size() <= bytes.size() - offset,
+                   "a part lies in its tensor");
+            std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+          }};
+}
+
+memory::ByteSink sink_into(Tensor tensor) {
+  return [tensor = std::move(tensor)](std::size_t offset, std::span<const std::byte> part) {
+    std::ranges::copy(part, tensor.bytes().subspan(offset).begin());
+  };
+}
+
+Tensor host_copy(const Tensor& tensor) {
+  Tensor copy{tensor.type()};
+  tensor.copy_to(copy);
+  return copy;
+}
+
+Tensor load(const StoredTensor& tensor) {
+  Tensor whole{tensor.type};
+  tensor.read(0, whole.bytes());
+  return whole;
+}
+
+Tensor load_rows(const StoredTensor& tensor, std::int64_t first, std::int64_t count) {
+  TensorType type = tensor.type;
+  if (type.shape.empty() || first < 0 || count < 0 || count > type.shape[0] - first) {
+    refuse("{} is {}, so it does not have {} rows from row {}", tensor.origin, to_string(type), count, first);
+  }
+  type.shape[0] = first;
+  const Bytes offset = type.bytes();
+  type.shape[0] = count;
+  Tensor rows{std::move(type)};
+  tensor.read(offset.count(), rows.bytes());
+  return rows;
+}
+
+}  // namespace troupe::io

@@ -1,0 +1,1 @@
+troupe_library(model PUBLIC troupe_graph troupe_io PRIVATE troupe_onnx onnx_proto)

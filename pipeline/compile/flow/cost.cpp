@@ -1,0 +1,70 @@
+#include "pipeline/compile/flow/cost.h"
+
+#include "base/elements.h"
+#include "kernels/attention.h"
+#include "kernels/routine.h"
+
+namespace troupe::pipeline {
+namespace {
+
+/// A broadcast axis is read once, and then comes from the cache.
+double distinct_bytes(const kernels::Operand& operand) {
+  auto bytes = static_cast<double>(byte_width(operand.element));
+  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    if (operand.strides[axis] != 0) bytes *= static_cast<double>(operand.shape[axis]);
+  }
+  return bytes;
+}
+
+double elements_in(const Shape& shape) { return static_cast<double>(element_count(shape)); }
+
+/// The gradient finds the scores again, and so makes five products of the forward pass's two.
+double attention_multiply_adds(const kernels::Call& call, const kernels::Attention& attention) {
+  const kernels::AttentionSizes sizes{call};
+  const std::int64_t seen_by_middle_query = std::clamp<std::int64_t>(
+      attention.diagonal.value_or(sizes.keys) + sizes.queries / 2 + 1, 1, sizes.keys);
+  const bool is_forward = std::holds_alternative<kernels::Attention>(call.primitive);
+  const std::int64_t depth =
+      is_forward ? sizes.key_size + sizes.value_size : 3 * sizes.key_size + 2 * sizes.value_size;
+  return elements_in({sizes.batch, sizes.heads, sizes.queries}) * elements_in({seen_by_middle_query, depth});
+}
+
+double multiply_adds(const kernels::Call& call) {
+  if (const auto* attention = kernels::attention_of(call)) return attention_multiply_adds(call, *attention);
+  if (call.routine) return call.routine->operations / 2;
+  if (std::holds_alternative<kernels::MatMul>(call.primitive)) {
+    return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape.back());
+  }
+  const auto* convolution = std::get_if<kernels::Convolution>(&call.primitive);
+  if (convolution == nullptr) return 0;
+  using enum kernels::Convolution::Pass;
+  const Shape& weights = convolution->pass == weight_gradient ? call.output.shape : call.inputs[1].shape;
+  const Shape& result = convolution->pass == forward
+                            ? call.output.shape
+                            : call.inputs[convolution->pass == image_gradient ? 0 : 1].shape;
+  return elements_in(result) * elements_in({weights.begin() + 1, weights.end()});
+}
+
+}  // namespace
+
+Cost cost_of(const kernels::Call& call) {
+  const auto written = static_cast<double>(call.output.bytes().count());
+  Cost cost{.matrix_operations = 2 * multiply_adds(call), .bytes_moved = written, .launches = 1};
+  // Gathers and scatters touch only the rows that they are told to, however large the table.
+  if (std::holds_alternative<kernels::Gather>(call.primitive)) {
+    cost.bytes_moved += written;
+  } else if (std::holds_alternative<kernels::Scatter>(call.primitive)) {
+    cost.bytes_moved = 3 * distinct_bytes(call.inputs[2]);
+  } else {
+    for (const kernels::Operand& input : call.inputs) cost.bytes_moved += distinct_bytes(input);
+  }
+  return cost;
+}
+
+Speed Speed::of(const Device& device) {
+  if (device.kind == DeviceKind::cuda) return {30e12, 1.5e12, 5e-6, {25e9, 20e-6}};
+  const double threads = std::max(device.threads, 1);
+  return {100e9 * threads, 20e9 * threads, 1e-6, {10e9, 20e-6}};
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "pipeline/compile/flow/dataflow.h"
+
+namespace troupe::pipeline {
+
+/// In inference, makes the activation that follows a product or a convolution, and a convolution's residual
+/// sum, its epilogue. The work moves to the earlier model node, so cuts stay free and no weight moves. On
+/// host devices this changes no bit, so probes may keep any of them apart.
+Dataflow join_epilogues(Dataflow flow);
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,231 @@
+#include "pipeline/compile/layout/global_order.h"
+
+#include <limits>
+#include <map>
+#include <numeric>
+#include <ranges>
+#include <utility>
+
+#include "kernels/routine.h"
+#include "memory/placement.h"
+#include "pipeline/schedule/simulator.h"
+
+namespace troupe::pipeline {
+namespace {
+
+using Entry = GlobalOrder::Entry;
+
+/// Puts tasks in the order in which they are predicted to start, and transfers in which their senders end.
+class Sequencer {
+ public:
+  Sequencer(const Plan& plan, const std::vector<Part>& parts)
+      : plan_(plan), parts_(parts), first_(plan.devices.size()), latest_(plan.devices.size()) {}
+
+  void add_task(int part, int index, double start, double end) {
+    groups_.emplace_back();
+    for (; !unsent_.empty() && unsent_.begin()->first <= start; unsent_.erase(unsent_.begin())) {
+      groups_.back().transfers.push_back(unsent_.begin()->second);
+    }
+    groups_.back().task = {part, {Item::Kind::task, index}};
+
+    const Task& task = parts_[part].program->tasks[index];
+    const int rank = plan_.rank_of(task.stage);
+    const std::size_t here = groups_.size() - 1;
+    if (!first_[rank]) first_[rank] = here;
+    // An input travels while the device's previous task runs. The update's settings travel at the start,
+    // where they hold up neither this step nor the next.
+    const std::size_t fed = task.pass ? latest_[rank].value_or(here) : *first_[rank];
+    if (task.feed) groups_[fed].transfers.push_back({part, {Item::Kind::transfer, *task.feed}});
+    latest_[rank] = here;
+    for (const int send : task.sends) unsent_.emplace(end, Entry{part, {Item::Kind::transfer, send}});
+  }
+
+  std::vector<Entry> finish() const {
+    std::vector<Entry> entries;
+    for (const Group& group : groups_) {
+      entries.insert(entries.end(), group.transfers.begin(), group.transfers.end());
+      entries.push_back(group.task);
+    }
+    for (const auto& [time, entry] : unsent_) entries.push_back(entry);
+    return entries;
+  }
+
+ private:
+  struct Group {
+    std::vector<Entry> transfers;
+    Entry task;
+  };
+
+  const Plan& plan_;
+  const std::vector<Part>& parts_;
+  std::vector<Group> groups_;
+  std::multimap<double, Entry> unsent_;
+  std::vector<std::optional<std::size_t>> first_;  ///< By device: the group of its first task.
+  std::vector<std::optional<std::size_t>> latest_;
+};
+
+/// The blocks of one device, on a clock that counts its tasks' ticks.
+class Lifetimes {
+ public:
+  /// Until they are placed, the parts' offsets hold each block's number in its device's list, from 1.
+  explicit Lifetimes(std::vector<Part>& parts) : parts_(parts) {}
+
+  void run(int part, const Task& task) {
+    task_start_ = std::exchange(now_, now_ + task.tick_count);
+    for (const std::size_t sent : sending_) lifetimes_[sent].last = now_ - 1;
+    sending_.clear();
+    touch(part, task.scratch, task_start_, now_ - 1);
+    for (const auto& [block, ticks] : task.ticks_of_block)
+      touch(part, block, task_start_ + ticks.first, task_start_ + ticks.second);
+  }
+
+  // A message shares no memory with the task before its receive or the task after its send, so it can overlap
+  // them.
+
+  void send(int part, const Location& source) {
+    if (source.space == Location::Space::block)
+      sending_.push_back(touch(part, source.index, now_ - 1, now_ - 1));
+  }
+
+  void receive(int part, const Location& destination) {
+    if (destination.space == Location::Space::block) touch(part, destination.index, task_start_, now_ - 1);
+  }
+
+  /// Fills in the parts' offsets, and gives the arena's size, by what it holds when it is fullest.
+  memory::Footprint place(memory::Search search) const {
+    const memory::Placement placement = memory::place(lifetimes_, 0, search);
+    std::vector<std::int64_t> live(now_ + 1);
+    for (const auto& [size, first, last] : lifetimes_) {
+      live[first] += static_cast<std::int64_t>(size.count());
+      live[last + 1] -= static_cast<std::int64_t>(size.count());
+    }
+    std::partial_sum(live.begin(), live.end(), live.begin());
+    const std::int64_t peak = std::ranges::max_element(live) - live.begin();
+
+    memory::Footprint fullest;
+    for (std::size_t index = 0; const auto& [part, block] : blocks_) {
+      const memory::Lifetime& lifetime = lifetimes_[index];
+      parts_[part].offsets[block] = placement.offsets[index++];
+      if (lifetime.first <= peak && peak <= lifetime.last)
+        fullest[parts_[part].program->blocks[block].use] += lifetime.size;
+    }
+    fullest[memory::Use::workspace] += placement.total - fullest.total();
+    return fullest;
+  }
+
+ private:
+  std::size_t touch(int part, int block, std::int64_t first, std::int64_t last) {
+    Bytes& number = parts_[part].offsets[block];
+    if (number == Bytes{}) {
+      blocks_.emplace_back(part, block);
+      lifetimes_.push_back({memory::aligned(parts_[part].program->blocks[block].size), first, last});
+      number = Bytes{lifetimes_.size()};
+    }
+    memory::Lifetime& lifetime = lifetimes_[number.count() - 1];
+    lifetime.first = std::min(lifetime.first, first);
+    lifetime.last = std::max(lifetime.last, last);
+    return number.count() - 1;
+  }
+
+  std::vector<Part>& parts_;
+  std::int64_t task_start_ = 0;
+  std::int64_t now_ = 1;
+  std::vector<memory::Lifetime> lifetimes_;
+  std::vector<std::pair<int, int>> blocks_;  ///< Of each lifetime: the part and the block.
+  std::vector<std::size_t> sending_;
+};
+
+/// The times by which transfers are put in order. An order made for a slow stage or link makes all others
+/// wait as if it were slow, while one made for even stages and quick links costs little if they are not.
+Costs ordering_costs(const Program& program, const Plan& plan) {
+  const auto is_unknown = [](const Instruction& instruction) {
+    return instruction.call.routine && instruction.call.routine->operations == 0;
+  };
+  if (std::ranges::any_of(program.tasks | std::views::transform(&Task::instructions) | std::views::join,
+                          is_unknown))
+    return even_costs(plan.schedule.rank_of_stage);
+  Costs costs = costs_of(program, plan);
+  costs.hop = std::min(costs.hop, std::ranges::max(costs.stages, {}, &StageCosts::forward).forward / 2);
+  return costs;
+}
+
+void place_blocks(GlobalOrder& global_order, const Plan& plan, memory::Search search) {
+  for (Part& part : global_order.parts) part.offsets.resize(part.program->blocks.size());
+  std::vector devices(plan.devices.size(), Lifetimes{global_order.parts});
+  for (const auto& [part, item] : global_order.entries) {
+    const Program& program = *global_order.parts[part].program;
+    if (item.kind == Item::Kind::task) {
+      devices[plan.rank_of(program.tasks[item.index].stage)].run(part, program.tasks[item.index]);
+      continue;
+    }
+    const Transfer& transfer = program.transfers[item.index];
+    for (const Transfer::Piece& piece : transfer.pieces) {
+      if (transfer.from != caller) devices[plan.rank_of(transfer.from)].send(part, piece.source);
+      if (transfer.to != caller) devices[plan.rank_of(transfer.to)].receive(part, piece.destination);
+    }
+  }
+  for (const Lifetimes& device : devices) global_order.arenas.push_back(device.place(search));
+}
+
+}  // namespace
+
+Costs costs_of(const Program& program, const Plan& plan) {
+  Costs costs{.stages = std::vector<StageCosts>(plan.stage_count(), {0, 0, 0, 0, 0})};
+  for (const Task& task : program.tasks) {
+    const Speed speed = plan.speed_of(task.stage);
+    StageCosts& stage = costs.stages[task.stage];
+    double& seconds = task.pass == Pass::forward           ? stage.forward
+                      : task.pass == Pass::weight_gradient ? stage.weight_gradient
+                                                           : stage.input_gradient;
+    seconds = speed.seconds(task.cost) + speed.launch_seconds;
+    for (const int send : task.sends) {
+      costs.hop = std::max(costs.hop, speed.transfer_seconds(program.transfers[send].size()));
+    }
+    for (const int index : task.blocks_read) {
+      const Block& block = program.blocks[index];
+      if (task.pass != Pass::weight_gradient || block.use != memory::Use::activations) continue;
+      stage.kept_for_weights += static_cast<double>(block.size.count());
+    }
+  }
+  for (const Task& task : program.tasks) {
+    if (task.pass != Pass::forward) continue;
+    std::set<int> touched = task.blocks_read;
+    touched.insert(task.blocks_written.begin(), task.blocks_written.end());
+    for (const int index : touched) {
+      const Block& block = program.blocks[index];
+      if (block.use == memory::Use::activations)
+        costs.stages[task.stage].activations += static_cast<double>(block.size.count());
+    }
+  }
+  return costs;
+}
+
+GlobalOrder make_global_order(const Plan& plan, const Schedule& schedule,
+                              const std::vector<SharedProgram>& programs, const SharedProgram& update,
+                              memory::Search search) {
+  GlobalOrder global_order;
+  for (const SharedProgram& program : programs)
+    global_order.parts.push_back({program, std::ssize(global_order.parts)});
+  if (update) global_order.parts.push_back({update});
+
+  const Costs costs = ordering_costs(*programs.front(), plan);
+  const Timeline timeline = simulate(schedule, costs);
+  Sequencer sequencer{plan, global_order.parts};
+  std::vector<std::size_t> done(plan.devices.size());
+  for (const Action& action : pipeline::global_order(schedule, costs)) {
+    const int rank = plan.rank_of(action.stage);
+    const TimedAction& timed = timeline.actions[rank][done[rank]++];
+    for (const int task : programs[action.micro_batch]->tasks_of(action.stage, action.pass)) {
+      sequencer.add_task(action.micro_batch, task, timed.start, timed.end);
+    }
+  }
+  for (int index = 0; update && index < std::ssize(update->tasks); ++index) {
+    constexpr double at_the_end = std::numeric_limits<double>::infinity();
+    sequencer.add_task(static_cast<int>(programs.size()), index, at_the_end, at_the_end);
+  }
+  global_order.entries = sequencer.finish();
+  place_blocks(global_order, plan, search);
+  return global_order;
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,1 @@
+troupe_library(job PUBLIC troupe_model troupe_remote troupe_observe PRIVATE troupe_onnx troupe_mpi)

@@ -1,0 +1,98 @@
+#include "pipeline/job/job_context.h"
+
+#include <fmt/ranges.h>
+
+#include "graph/onnx/onnx.h"
+#include "memory/devices.h"
+#include "model/composed_model.h"
+#include "pipeline/job/stage_statistics.h"
+#include "pipeline/plan/node_statistics.h"
+#include "pipeline/plan/profile_file.h"
+
+namespace troupe::pipeline {
+namespace {
+
+using modeling::ModelDefinition;
+
+modeling::FileGuard checked_files(modeling::FileGuard files, const Model& model,
+                                  const PipelineOptions& options) {
+  const PlanningFiles& planning = options.planning;
+  files.reads_models(ModelDefinition::of(model).onnx_files).reads("list of devices", options.devices_file);
+  files.reads("plan", planning.plan)
+      .reads("profile", planning.profile)
+      .reads("node statistics", planning.node_statistics);
+  files.writes("--save-plan", planning.save_plan).writes("--save-profile", planning.save_profile);
+  files.writes("--node-stats", planning.save_node_statistics)
+      .writes("--memory-profile", planning.memory_profile);
+  files.writes_model("--annotate", planning.annotate).writes(options.observation).check();
+  return files;
+}
+
+}  // namespace
+
+JobContext::JobContext(const Model& described, PipelineOptions given, const TrainingOptions* training,
+                       modeling::FileGuard more)
+    : model(compose(ModelDefinition::of(described), training != nullptr)),
+      files(checked_files(std::move(more), described, given)),
+      membership(Membership::Part::leader, *model, given, training),
+      devices_file(given.devices_file, given.threads),
+      planner_io(given.planning, *model),
+      options(std::move(given)) {
+  if (!(options.timeout.count() > 0)) refuse("the timeout must be above 0 seconds");
+  if (options.micro_batches < 0) refuse("the number of micro-batches cannot be {}", options.micro_batches);
+  options.devices = listed_devices(options, membership.or_default(planner_io.saved_devices()));
+  planner_io.settle(options, training != nullptr);
+  if (const auto* composed = dynamic_cast<const modeling::ComposedModel*>(model.get())) {
+    const std::size_t count =
+        options.devices.empty() ? memory::resolve_devices({}, true).size() : options.devices.size();
+    composed->check(count, options.max_shapes, options.outputs);
+  }
+  const std::string& title = ModelDefinition::of(described).title;
+  observation_files.emplace(options.observation, !title.empty()        ? title
+                                                 : training != nullptr ? "Training"
+                                                                       : "Serving");
+}
+
+PlanSummary JobContext::summary_of(const Report& report) const {
+  PlanSummary summary{.micro_batches = static_cast<int>(report.micro_batches),
+                      .devices = report.fit.needs(),
+                      .seconds = report.fit.seconds,
+                      .text = plan_table(report),
+                      .notes = planner_io.notes()};
+  for (int stage = 0; stage < report.fit.plan.stage_count(); ++stage)
+    summary.first_nodes.push_back(first_node_of(stage, report.fit.plan, *model));
+  return summary;
+}
+
+PipelineOptions without_ranks(PipelineOptions options) {
+  options.ranks = nullptr;
+  return options;
+}
+
+PlanSummary with_suggestions(const std::function<PlanSummary()>& plan,
+                             const std::function<std::vector<std::string>(const Fit&)>& suggest) {
+  try {
+    return plan();
+  } catch (const PlanDoesNotFit& refusal) {
+    const std::vector<std::string> found = suggest(refusal.closest());
+    if (found.empty()) throw;
+    throw DoesNotFit{fmt::format("{}\nIt would fit:\n  {}", refusal.what(), fmt::join(found, "\n  ")),
+                     refusal.devices()};
+  }
+}
+
+std::string write_profile(const JobContext& context, const std::function<Measurements()>& measure) {
+  const PlanningFiles& paths = context.options.planning;
+  const graph::Model& model = *context.model;
+  std::optional<io::OutputFile> profile_file;
+  std::optional<io::OutputFile> statistics_file;
+  if (!paths.save_profile.empty()) profile_file.emplace(paths.save_profile);
+  if (!paths.save_node_statistics.empty()) statistics_file.emplace(paths.save_node_statistics);
+  const Measurements measured = measure();
+  if (profile_file) profile_file->commit(to_json(measured.profile, model));
+  if (statistics_file)
+    statistics_file->commit(node_statistics_csv(measured.batch_sizes, graph::node_statistics_keys(model)));
+  return profile_table(measured.profile, model);
+}
+
+}  // namespace troupe::pipeline

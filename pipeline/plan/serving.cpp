@@ -1,0 +1,234 @@
+#include "pipeline/plan/serving.h"
+
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "pipeline/compile/flow/splitting.h"
+#include "pipeline/compile/layout/compiler.h"
+#include "pipeline/schedule/generators.h"
+
+namespace troupe::pipeline {
+namespace {
+
+/// Smaller micro-batches need less memory, so they win unless they are slower by more than this factor.
+constexpr double slowdown_for_memory = 1.01;
+
+/// By stage, for one micro-batch.
+std::vector<double> stage_seconds(const Program& program, const Plan& plan, bool with_transfers) {
+  std::vector<double> seconds(plan.stage_count());
+  for (const Task& task : program.tasks) {
+    const Speed speed = plan.speed_of(task.stage);
+    seconds[task.stage] += speed.seconds(task.cost) + speed.launch_seconds;
+    for (const int send : task.sends) {
+      if (with_transfers) seconds[task.stage] += speed.transfer_seconds(program.transfers[send].size());
+    }
+  }
+  return seconds;
+}
+
+/// The first micro-batch takes every stage's time, and each further one the slowest stage's.
+double predict_seconds(const Executable& executable, const Plan& plan) {
+  double total = 0;
+  for (std::size_t series = 0; series < executable.programs.size(); ++series) {
+    const std::vector<double> seconds = stage_seconds(*executable.programs[series], plan, true);
+    const double slowest = std::ranges::max(seconds);
+    total += slowest * static_cast<double>(executable.batch_split.series[series].count);
+    if (series == 0) total += std::reduce(seconds.begin(), seconds.end()) - slowest;
+  }
+  return total;
+}
+
+std::vector<double> predict_busy_seconds(const Executable& executable, const Plan& plan) {
+  std::vector<double> busy(plan.devices.size());
+  for (std::size_t series = 0; series < executable.programs.size(); ++series) {
+    const std::vector<double> seconds = stage_seconds(*executable.programs[series], plan, false);
+    for (int stage = 0; stage < plan.stage_count(); ++stage)
+      busy[plan.rank_of(stage)] +=
+          seconds[stage] * static_cast<double>(executable.batch_split.series[series].count);
+  }
+  return busy;
+}
+
+Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
+                              const Plan& plan, const PlannerHints& hints) {
+  Executable executable{.batch_split = batch_split, .is_alone = hints.serves_once};
+  for (const Dataflow& flow : flows)
+    executable.programs.push_back(executable.is_alone ? compile_alone(flow, plan, batch_split.count())
+                                                      : compile(flow, plan));
+  executable.seconds = predict_seconds(executable, plan);
+  return executable;
+}
+
+/// The executable alone, beside the state that the devices hold already.
+Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state) {
+  Deployment alone{.state = std::move(state), .rings = SlotRings{plan}};
+  alone.add(executable);
+  return {plan, alone.memory(plan), executable.seconds, predict_busy_seconds(executable, plan)};
+}
+
+io::StoredTensors enlarged(const graph::Model& model, io::StoredTensors inputs, const Shapes& max_shapes) {
+  for (const auto& [name, shape] : max_shapes) {
+    const auto input = std::ranges::find(model.inputs, name, &graph::ModelInput::name);
+    if (input == model.inputs.end())
+      refuse("a maximum shape is given for {}, which is not an input", quote(name));
+    if (inputs.contains(name) && inputs.at(name).type.shape == shape) continue;
+    inputs.insert_or_assign(name, shape_only(name, {input->element, shape}));
+  }
+  return suit_to_model(model, inputs);
+}
+
+void check_within(const io::StoredTensors& inputs, const Shapes& max_shapes) {
+  for (const auto& [name, tensor] : inputs) {
+    const auto limit = max_shapes.find(name);
+    if (limit == max_shapes.end() || std::ranges::equal(tensor.type.shape, limit->second, std::less_equal{}))
+      continue;
+    refuse("the input {} has the shape {}, beyond its declared maximum of {}", quote(name),
+           to_string(tensor.type.shape), to_string(limit->second));
+  }
+}
+
+}  // namespace
+
+std::set<int> Executable::stages_with(std::string_view name, bool is_input) const {
+  std::set<int> stages;
+  for (const SharedProgram& program : programs) {
+    for (const Transfer& transfer : program->transfers) {
+      if ((is_input ? transfer.from : transfer.to) == caller &&
+          std::ranges::count(transfer.pieces, name, &Transfer::Piece::name) > 0)
+        stages.insert(is_input ? transfer.to : transfer.from);
+    }
+  }
+  return stages;
+}
+
+void Deployment::add(const Executable& executable) {
+  for (const SharedProgram& program : executable.programs) {
+    programs.push_back(program);
+    state.insert(program->state.begin(), program->state.end());
+    rings.make_room(*program, executable.is_alone ? executable.batch_split.count() : endless);
+  }
+}
+
+std::vector<memory::Footprint> Deployment::memory(const Plan& plan) const {
+  return footprints_of(state, rings.arenas(), plan);
+}
+
+ServingPlanner::ServingPlanner(std::shared_ptr<const graph::Model> model, PipelineOptions options,
+                               const io::StoredTensors& example, PlannerHints hints)
+    : model_(std::move(model)), options_(std::move(options)), hints_(std::move(hints)) {
+  if (options_.micro_batches < 0) refuse("the number of micro-batches cannot be {}", options_.micro_batches);
+  check_within(example, options_.max_shapes);
+  Candidate chosen = choose(enlarged(*model_, example, options_.max_shapes));
+  plan_ = std::move(chosen.fit.plan);
+  deploy(std::move(chosen.entry));
+}
+
+std::shared_ptr<const Executable> ServingPlanner::executable_for(const io::StoredTensors& inputs) {
+  if (auto found = cache_.find(inputs)) return found;
+  check_within(inputs, options_.max_shapes);
+  deploy(choose(inputs).entry);
+  return cache_.entries().front().compiled;
+}
+
+Fit ServingPlanner::fit() const {
+  return {*plan_, deployment_->memory(*plan_), latest_executable().seconds,
+          predict_busy_seconds(latest_executable(), *plan_)};
+}
+
+Fit ServingPlanner::predict(const Plan& plan, const io::StoredTensors& inputs,
+                            std::int64_t micro_batches) const {
+  const auto [batch_split, flows] = divide(BatchSplitter{*model_, inputs, options_}, micro_batches);
+  return fit_of(compile_executable(batch_split, flows, plan, hints_), plan, {});
+}
+
+ServingPlanner::Candidate ServingPlanner::choose(const io::StoredTensors& inputs) const {
+  const BatchSplitter splitter{*model_, inputs, options_};
+  const std::vector<std::int64_t> counts =
+      options_.micro_batches > 0 ? std::vector<std::int64_t>{options_.micro_batches} : splitter.choices();
+  Candidate best = try_count(splitter, counts.front());
+  double seconds_min = best.fit.seconds;
+  std::string obstacle = options_.micro_batches > 0 ? "" : splitter.obstacle();
+  for (const std::int64_t count : std::span{counts}.subspan(1)) {
+    std::optional<Candidate> next;
+    try {
+      next = try_count(splitter, count);
+    } catch (const UnprovedSplit& unproved) {
+      obstacle = unproved.cause();
+      break;
+    }
+    if (best.fit.fits() && (!next->fit.fits() || next->fit.seconds > seconds_min * slowdown_for_memory))
+      break;
+    seconds_min = best.fit.fits() ? std::min(seconds_min, next->fit.seconds) : next->fit.seconds;
+    best = *std::move(next);
+  }
+  const bool stays_whole = !obstacle.empty() && best.entry.compiled->batch_split.count() == 1;
+  if (stays_whole && best.fit.fits() && !plan_ && options_.devices.size() > 1) note_unsplit(obstacle);
+  if (!best.fit.fits()) {
+    refuse_as_too_large(best.fit, plan_ ? "a request of these shapes" : "the model",
+                        stays_whole ? unsplit_suggestion(obstacle)
+                        : plan_     ? "or declare the largest shapes, so that the cuts allow for them"
+                        : options_.micro_batches > 0 ? "or use more micro-batches"
+                                                     : "or ask for fewer outputs");
+  }
+  for (const auto& [name, tensor] : inputs) best.entry.signature.types.emplace(name, tensor.type);
+  return best;
+}
+
+std::pair<BatchSplit, std::vector<Dataflow>> ServingPlanner::divide(const BatchSplitter& splitter,
+                                                                    std::int64_t count) const {
+  auto divided = splitter.divide(count);
+  auto& [batch_split, flows] = divided;
+  for (std::size_t series = 0; series < flows.size(); ++series)
+    hints_.inform(flows[series], batch_split.series[series].rows, batch_split.batch.rows,
+                  options_.devices.front());
+  return divided;
+}
+
+ServingPlanner::Candidate ServingPlanner::try_count(const BatchSplitter& splitter, std::int64_t count) const {
+  const auto [batch_split, flows] = divide(splitter, count);
+  const Plan plan = plan_ ? *plan_ : choose_cuts(batch_split, flows);
+  auto executable = std::make_shared<const Executable>(compile_executable(batch_split, flows, plan, hints_));
+  Fit fit = fit_of(*executable, plan, deployment_ ? deployment_->state : std::set<StateTensor>{});
+  return {{{{}, flows.front().bound_inputs}, std::move(executable)}, std::move(fit)};
+}
+
+Plan ServingPlanner::choose_cuts(const BatchSplit& batch_split, std::span<const Dataflow> flows) const {
+  std::vector<int> ranks(options_.devices.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const Plan draft = hints_.draft(options_.devices, inference_schedule(ranks, 1));
+  if (!hints_.stages.empty()) return hints_.with_saved_stages(draft, *model_, flows.front());
+
+  const CutSearch search{flows.front(),
+                         {.node_count = static_cast<graph::Origin>(model_->nodes.size()),
+                          .required = find_cuts(*model_, flows.front(), options_.cuts, draft.stage_count()),
+                          .device = draft.devices.front(),
+                          .nodes = model_->nodes}};
+  // Requests follow each other, so cuts are judged by their slowest stage.
+  const auto measure = [&](const Plan& plan) {
+    const Executable executable = compile_executable(batch_split, flows, plan, hints_);
+    Fit fit = fit_of(executable, plan, {});
+    fit.seconds = std::ranges::max(stage_seconds(*executable.programs.front(), plan, true));
+    return fit;
+  };
+  Fitter fitter{search, draft, Recomputation::none, measure, flows.size() * flows.front().operations.size()};
+  std::optional<Fit> fit = fitter.propose();
+  if (fit && fit->fits()) return std::move(fit->plan);
+  if (Fit tightest = fitter.tightest(); !fit || tightest.is_better_than(*fit)) fit = std::move(tightest);
+  return fitter.polish(*std::move(fit)).plan;
+}
+
+/// Keeps the executables that were used lately, as far as they fit beside the new one.
+void ServingPlanner::deploy(Entry entry) {
+  for (cache_.insert(std::move(entry));; cache_.evict()) {
+    Deployment deployment{.state = deployment_ ? deployment_->state : std::set<StateTensor>{},
+                          .rings = SlotRings{*plan_}};
+    for (const Entry& kept : cache_.entries()) deployment.add(*kept.compiled);
+    if (Fit{*plan_, deployment.memory(*plan_)}.fits()) {
+      deployment_ = std::make_shared<const Deployment>(std::move(deployment));
+      return;
+    }
+  }
+}
+
+}  // namespace troupe::pipeline

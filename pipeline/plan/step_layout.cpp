@@ -1,0 +1,118 @@
+#include "pipeline/plan/step_layout.h"
+
+#include "pipeline/compile/flow/splitting.h"
+#include "pipeline/compile/layout/step_estimate.h"
+#include "pipeline/schedule/generators.h"
+
+namespace troupe::pipeline {
+namespace {
+
+/// The rows of each round's micro-batches, which are no larger and no more than a step's.
+std::vector<std::vector<std::int64_t>> evaluation_rows(std::int64_t total,
+                                                       const std::vector<std::int64_t>& step) {
+  std::vector<std::vector<std::int64_t>> rounds;
+  for (std::int64_t left = total; left > 0; left -= rounds.back().back()) {
+    if (rounds.empty() || rounds.back().size() == step.size()) rounds.emplace_back();
+    rounds.back().push_back(std::min(left, step.front()));
+  }
+  return rounds;
+}
+
+}  // namespace
+
+StepLayout::StepLayout(const Objective& objective, const Examples& examples, const Examples* evaluation,
+                       const TrainingChoices& choices, std::int64_t count)
+    : choices_(choices), rows_(split_rows(choices.batch_size, count)), step_loss_(objective.step_loss()) {
+  for (const std::int64_t rows : std::set(rows_.begin(), rows_.end())) {
+    flows_[rows] = objective.training_flow(examples, rows);
+    choices.hints.inform(flows_[rows], rows, choices.batch_size, choices.devices.front());
+  }
+  if (evaluation == nullptr) return;
+  evaluation_rows_ = evaluation_rows(evaluation->batch.rows, rows_);
+  const auto evaluate_by = [&](std::shared_ptr<const BatchLoss> loss) {
+    for (const std::int64_t rows : std::set{evaluation_rows_.front().front(), evaluation_rows_.back().back()})
+      evaluation_flows_[rows] = objective.evaluation_flow(*loss, *evaluation, rows);
+    evaluation_loss_ = std::move(loss);
+  };
+  try {
+    evaluate_by(objective.evaluation_loss(*evaluation));
+  } catch (const UnprovedSplit&) {
+    // What cannot take the whole set as one batch is scored a batch at a time, which micro-batches are not.
+    if (rows_.size() > 1) throw;
+    evaluate_by(objective.average_loss(*evaluation));
+  }
+}
+
+std::size_t StepLayout::size(const Schedule& schedule) const {
+  std::size_t size = 0;
+  for (const FlowsByRows* flows : {&flows_, &evaluation_flows_}) {
+    for (const auto& [rows, flow] : *flows) size += flow.operations.size();
+  }
+  for (const std::vector<Action>& actions : schedule.actions) size += actions.size();
+  return size;
+}
+
+TrainingPlan StepLayout::lay_out(const Plan& plan) const {
+  TrainingPlan fine = lay_out(plan, Granularity::fine);
+  if (fine.fit.fits()) return fine;
+  // Placing is greedy, so fewer blocks now and then do better.
+  TrainingPlan coarse = lay_out(plan, Granularity::coarse);
+  return coarse.fit.is_better_than(fine.fit) ? std::move(coarse) : std::move(fine);
+}
+
+Fit StepLayout::measure(const Plan& plan) const {
+  constexpr double load_within_reach = 1.6;
+  Fit coarse = lay_out(plan, Granularity::coarse).fit;
+  if (coarse.fits() || coarse.load() > load_within_reach) return coarse;
+  Fit fine = lay_out(plan, Granularity::fine).fit;
+  return coarse.is_better_than(fine) ? std::move(coarse) : std::move(fine);
+}
+
+TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
+  TrainingPlan result{.step_loss = step_loss_, .evaluation_loss = evaluation_loss_};
+  const memory::Search search =
+      granularity == Granularity::fine ? memory::Search::thorough : memory::Search::quick;
+  const auto compile_all = [&](const FlowsByRows& flows) {
+    std::map<std::int64_t, SharedProgram> programs;
+    for (const auto& [rows, flow] : flows)
+      result.programs.push_back(programs[rows] = compile(flow, plan, granularity));
+    return programs;
+  };
+  const auto make_round = [&](const auto& programs, const std::vector<std::int64_t>& rows,
+                              const Schedule& schedule, const SharedProgram& update) {
+    std::vector<SharedProgram> by_micro_batch(rows.size());
+    std::ranges::transform(rows, by_micro_batch.begin(),
+                           [&](std::int64_t count) { return programs.at(count); });
+    const auto global_order = std::make_shared<const GlobalOrder>(
+        make_global_order(plan, schedule, by_micro_batch, update, search));
+    result.arenas.resize(plan.devices.size());
+    std::ranges::transform(result.arenas, global_order->arenas, result.arenas.begin(),
+                           [](const auto& one, const auto& other) {
+                             return std::ranges::max(one, other, {}, &memory::Footprint::total);
+                           });
+    return Round{rows, global_order};
+  };
+
+  const auto passes = compile_all(flows_);
+  result.programs.push_back(compile_update(*passes.at(rows_.front()), choices_.optimizer, plan));
+  result.step = make_round(passes, rows_, plan.schedule, result.programs.back());
+  const auto forwards = compile_all(evaluation_flows_);
+  for (const std::vector<std::int64_t>& rows : evaluation_rows_) {
+    const bool repeats = !result.evaluation.empty() && result.evaluation.back().rows == rows;
+    const auto count = static_cast<int>(rows.size());
+    result.evaluation.push_back(
+        repeats
+            ? result.evaluation.back()
+            : make_round(forwards, rows, inference_schedule(plan.schedule.rank_of_stage, count), nullptr));
+  }
+  for (const SharedProgram& program : result.programs)
+    result.state.insert(program->state.begin(), program->state.end());
+  result.fit.memory = footprints_of(result.state, result.arenas, plan);
+  StepEstimate timing = step_estimate(*result.step.global_order, plan);
+  result.fit.seconds = timing.seconds;
+  result.fit.busy_seconds = std::move(timing.busy_seconds);
+  result.fit.plan = std::move(plan);
+  return result;
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "pipeline/runtime/in_flight.h"
+#include "pipeline/runtime/worker_group.h"
+
+namespace troupe::pipeline {
+
+/// Decides when a kind of job goes to the devices, and in which global order. The scheduler calls it.
+class AdmissionPolicy : Immovable {
+ public:
+  virtual ~AdmissionPolicy() = default;
+
+  /// Assigns as much of the job at the head of the queue as there is room for. Returns whether that was all.
+  virtual bool admit(const std::shared_ptr<ActiveJob>& job, InFlight& in_flight, WorkerGroup& workers) = 0;
+
+  /// The queue is empty, so the policy may assign what it has held back for later jobs.
+  virtual void idle(const InFlight& /*in_flight*/, WorkerGroup& /*workers*/) {}
+
+  /// A barrier is next, so it must.
+  virtual void flush(WorkerGroup& /*workers*/) {}
+
+  /// The pipeline has failed, so it drops that.
+  virtual void reset() {}
+
+  /// Whether a failed job makes all later ones pointless. It then fails the pipeline, unless it ends soon.
+  virtual bool fails_with_its_jobs() const { return false; }
+};
+
+/// Work whose global order is known ahead, such as a training step.
+struct StepSubmission final : Submission {
+  StepSubmission(std::shared_ptr<Job> submitted, std::shared_ptr<const GlobalOrder> order)
+      : Submission(std::move(submitted)), global_order(std::move(order)) {}
+
+  std::shared_ptr<const GlobalOrder> global_order;
+};
+
+/// Admits each StepSubmission whole, while the one before it is finishing.
+class StepAdmission final : public AdmissionPolicy {
+ public:
+  bool admit(const std::shared_ptr<ActiveJob>& job, InFlight& in_flight, WorkerGroup& workers) override;
+  bool fails_with_its_jobs() const override { return true; }
+};
+
+}  // namespace troupe::pipeline

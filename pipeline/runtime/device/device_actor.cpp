@@ -1,0 +1,209 @@
+#include "pipeline/runtime/device/device_actor.h"
+
+#include <thread>
+
+#include "base/overloaded.h"
+#include "memory/host_stream.h"
+
+namespace troupe::pipeline {
+namespace {
+
+/// The worker at the other end, if the work is a transfer.
+std::optional<int> peer_of(const Work& work) {
+  if (const auto* send = std::get_if<Work::Send>(&work.action)) return send->worker;
+  if (const auto* receive = std::get_if<Work::Receive>(&work.action)) return receive->worker;
+  return std::nullopt;
+}
+
+}  // namespace
+
+DeviceActor::Resources::Resources(const Device& device, const std::string& name, bool computes)
+    : backend(memory::open_backend(device)),
+      first(*backend, name + (computes ? " compute" : " send")),
+      second(*backend, name + (computes ? " transfer" : " receive")),
+      library(computes ? kernels::open_library(*backend, first.stream()) : nullptr) {}
+
+void DeviceActor::enter() {
+  if (resources_) resources_->backend->activate();
+}
+
+void DeviceActor::open() {
+  resources_.emplace(worker_map_.device(worker_), name(), !is_caller());
+  if (is_gpu(worker_)) return;
+  // Nothing polls a host stream after its last work, whose batch would complete as if all had gone well.
+  for (const StreamQueue* queue : {&resources_->first, &resources_->second}) {
+    static_cast<memory::HostStream&>(queue->stream())
+        .tell_failures_to(
+            [this](const std::exception_ptr& error) { supervisor_(with_context(error, name())); });
+  }
+}
+
+void DeviceActor::receive(device_messages::Configure& configure) {
+  if (!resources_) open();
+  for (int rank = 0; rank < std::ssize(plan_.devices); ++rank) {
+    if (worker_map_.of_rank(rank) != worker_) continue;
+    Share& share = resources_->shares.try_emplace(rank, *resources_->backend, *plan_.devices[rank].capacity)
+                       .first->second;
+    if (share.arena_footprint == configure.arenas[rank]) continue;
+    share.arena = {};
+    share.arena = share.allocator.allocate(share.arena_footprint = configure.arenas[rank]);
+  }
+  network_ = configure.network;
+  network_->reserve(worker_, *resources_->backend, configure.traffic);
+}
+
+void DeviceActor::receive(device_messages::Connect& connect) {
+  links::cuda::Clique* clique = network_->clique_of(worker_);
+  if (clique == nullptr) return;
+  polled_call_ = [this, clique, completion = connect.completion] {
+    if (!clique->connect(worker_, *resources_->backend, resources_->second.stream())) return false;
+    joined_ = clique;
+    return true;
+  };
+  advance();
+}
+
+void DeviceActor::receive(device_messages::Disconnect& disconnect) {
+  if (network_) network_->release(worker_);
+  if (joined_ == nullptr) return;
+  polled_call_ = [this, clique = std::exchange(joined_, nullptr), completion = disconnect.completion] {
+    return clique->disconnect(worker_);
+  };
+  advance();
+}
+
+void DeviceActor::receive(device_messages::Abort& /*abort*/) {
+  aborted_ = true;
+  polled_call_ = nullptr;
+  joined_ = nullptr;
+  waiting_.clear();
+  if (!network_) return;
+  if (links::cuda::Clique* clique = network_->clique_of(worker_)) clique->abort(worker_);
+  for (const StreamQueue* queue : {&resources_->first, &resources_->second}) {
+    try {
+      queue->stream().synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the pipeline has failed already.
+    }
+  }
+}
+
+void DeviceActor::receive(device_messages::Close& /*close*/) {
+  aborted_ = true;
+  if (network_) network_->release(worker_);
+  resources_.reset();
+  network_.reset();
+}
+
+void DeviceActor::receive(device_messages::Issue& issue) {
+  if (aborted_) return;
+  for (std::shared_ptr<Work>& work : issue.works) {
+    const std::size_t place = work->command.ticket - next_ticket_;
+    if (place >= waiting_.size()) waiting_.resize(place + 1);
+    waiting_[place] = std::move(work);
+  }
+  advance();
+}
+
+void DeviceActor::receive(device_messages::Probe& probe) {
+  if (aborted_ || !resources_) return;
+  Progress progress{.worker = worker_};
+  for (StreamQueue* queue : {&resources_->first, &resources_->second}) {
+    progress.finished_count += queue->finished_count();
+    if (const auto label = queue->oldest_unfinished())
+      progress.doing += (progress.doing.empty() ? "" : " and ") + *label;
+  }
+  probe.reply(std::move(progress));
+}
+
+void DeviceActor::receive(device_messages::Poll& /*poll*/) {
+  poll_is_due_ = false;
+  if (!aborted_) advance();
+}
+
+void DeviceActor::advance() {
+  const auto poll_streams = [&] {
+    const bool first_is_busy = resources_->first.stream().poll();
+    return resources_->second.stream().poll() || first_is_busy;
+  };
+  const std::uint64_t finished_before =
+      resources_->first.finished_count() + resources_->second.finished_count();
+  if (joined_ != nullptr) joined_->check(worker_);
+  if (polled_call_ && polled_call_()) polled_call_ = nullptr;
+  // Launching a whole step takes long, and peers wait for what polling delivers.
+  while (issue_next()) {
+    if (is_gpu(worker_)) poll_streams();
+  }
+  const bool busy = poll_streams();
+  const bool moved =
+      resources_->first.finished_count() + resources_->second.finished_count() != finished_before;
+  idle_poll_count_ = moved ? 0 : idle_poll_count_ + 1;
+  if (busy || polled_call_ || (is_gpu(worker_) && has_come(0))) poll_later();
+}
+
+void DeviceActor::poll_later() {
+  using namespace std::chrono_literals;
+  constexpr int eager_polls_max = 256;
+  if (std::exchange(poll_is_due_, true)) return;
+  if (idle_poll_count_ > eager_polls_max) {
+    remind(20us, device_messages::Poll{});
+  } else {
+    std::this_thread::yield();
+    send(device_messages::Poll{});
+  }
+}
+
+bool DeviceActor::issue_next() {
+  if (!has_come(0)) return false;
+  Work& work = *waiting_.front();
+  const std::optional<int> peer = peer_of(work);
+  if (peer == worker_) {
+    if (!has_come(1)) return false;
+    issue_within_worker(waiting_[0], waiting_[1]);
+    waiting_.pop_front();
+    ++next_ticket_;
+  } else {
+    const bool on_first = is_caller() ? std::holds_alternative<Work::Send>(work.action) : !peer;
+    StreamQueue& queue = on_first ? resources_->first : resources_->second;
+    // A staged transfer ends only if this thread polls. Were a transfer between GPUs to go ahead, launches
+    // could queue up behind it until they block the thread, while it in turn waits for the staged one.
+    if (peer && is_gpu(worker_) && is_gpu(*peer) && queue.finished_count() < staged_until_) return false;
+    if (!std::exchange(next_has_begun_, true))
+      queue.begin(waiting_.front(), on_first ? resources_->second : resources_->first);
+    if (!enqueue(work, queue)) return false;
+    next_has_begun_ = false;
+    queue.end();
+    if (peer && !is_gpu(*peer)) staged_until_ = queue.begun_count();
+  }
+  waiting_.pop_front();
+  ++next_ticket_;
+  return true;
+}
+
+bool DeviceActor::enqueue(Work& work, StreamQueue& queue) {
+  return std::visit(
+      Overloaded{[&](const Work::Launch& launch) { return launch(queue.stream(), work.command), true; },
+                 [&](const Work::LaunchInParts& launch) { return launch.resume(queue.stream()); },
+                 [&](const Work::Send& send) {
+                   return network_->link(worker_, send.worker).send(queue.stream(), send.message);
+                 },
+                 [&](const Work::Receive& receive) {
+                   return network_->link(receive.worker, worker_).receive(queue.stream(), receive.message);
+                 }},
+      work.action);
+}
+
+/// Both halves make one copy, which reads what the first names and writes what the second does.
+void DeviceActor::issue_within_worker(const std::shared_ptr<Work>& send,
+                                      const std::shared_ptr<Work>& receive) {
+  send->accesses.writes = std::move(receive->accesses.writes);
+  send->finished = [sent = std::move(send->finished), receive](const Command& command, Interval interval) {
+    if (sent) sent(command, interval);
+    receive->finish(interval);
+  };
+  StreamQueue& queue = resources_->second;
+  queue.begin(send, resources_->first);
+  ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");
+  queue.end();
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace troupe::pipeline {
+
+/// How closely a job's work is followed.
+struct TraceLevel {
+  bool annotated = false;  ///< With NVTX ranges.
+  bool timed = false;      ///< By the device's own clock, for the recording.
+  bool dumped = false;
+};
+
+/// A job as profilers, traces and dumps know it.
+struct TraceContext {
+  enum class Kind : std::uint8_t { request, step, evaluation };
+
+  Kind kind = Kind::request;
+  std::int64_t number = 0;  ///< A step's. The Observer numbers the other kinds.
+  std::string tag;          ///< The caller's name for a request.
+  TraceLevel trace_level;   ///< The Observer decides it.
+
+  /// The tag, or else "step 3".
+  std::string title() const;
+};
+
+}  // namespace troupe::pipeline

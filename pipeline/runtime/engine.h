@@ -1,0 +1,51 @@
+#pragma once
+
+#include "pipeline/runtime/scheduler.h"
+
+namespace troupe::pipeline {
+
+/// The running actors of a pipeline. Any thread may call it, and its calls take effect in their order.
+class Engine : Immovable {
+ public:
+  struct Setup {
+    std::shared_ptr<const graph::Model> model;
+    Plan plan;
+    std::chrono::duration<double> timeout = std::chrono::minutes{10};
+    actors::Runtime& runtime = actors::threads();
+    std::shared_ptr<Observer> observer = std::make_shared<Observer>();
+    std::shared_ptr<Peers> peers;
+  };
+
+  Engine(const Setup& setup, std::unique_ptr<AdmissionPolicy> policy);
+
+  /// Cancels unfinished jobs, and waits for the devices to let go. Once the pipeline has failed, or stalls
+  /// meanwhile, it waits only for `device_patience`, and leaves behind what is still in use.
+  ~Engine();
+
+  // These return at once.
+  void install(Installation installation) { scheduler_.send(std::move(installation)); }
+  void replace(scheduler_messages::Replace replace) { scheduler_.send(std::move(replace)); }
+  void submit(std::shared_ptr<Submission> submission);
+
+  Statistics statistics() const { return scheduler_.statistics(); }
+
+  /// Waits for all that was asked before. Throws if the pipeline has failed.
+  std::vector<StageReport> drain();
+
+  /// Drains, and streams a tensor into `sink`, on its device's thread. If that throws, the pipeline goes on.
+  void download(const StateTensor& tensor, const memory::ByteSink& sink);
+
+ private:
+  struct Core;
+
+  std::shared_ptr<Observer> observer_;
+  std::shared_ptr<Peers> peers_;
+  std::shared_ptr<Core> core_;
+  Scheduler& scheduler_;
+};
+
+/// Reads weights from the model's files, as the type that they are held in, and starts all other state at
+/// zero.
+StateSource initial_state(std::shared_ptr<const graph::Model> model);
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,111 @@
+#include "pipeline/runtime/local_workers.h"
+
+namespace troupe::pipeline {
+
+LocalWorkers::Actors::Actors(const Setup& setup, Plan chosen)
+    : plan(std::move(chosen)), worker_map(plan, setup.exchange) {
+  // A batch gives each stage commands in fewer ticks than there are slots, and all stages may share a worker.
+  const int slot_count = in_flight_max(plan);
+  const std::size_t mailbox_size_max = 1024 + std::size_t{1} * slot_count * slot_count * plan.stage_count();
+  const auto context = [&](std::string name, int worker) {
+    return actors::Context{std::move(name), *dispatchers[worker], setup.supervisor, mailbox_size_max};
+  };
+  for (int worker = 0; worker < worker_map.count(); ++worker) {
+    if (!worker_map.is_here(worker)) continue;
+    dispatchers[worker] = setup.runtime.open(worker_map.name(worker));
+    devices.try_emplace(worker, context(worker_map.name(worker), worker), plan, worker_map, worker);
+  }
+  for (int stage = 0; stage < plan.stage_count(); ++stage) {
+    const int worker = worker_map.of_stage(stage);
+    if (!worker_map.is_here(worker)) continue;
+    stages.try_emplace(stage, context(fmt::format("stage {}", stage), worker),
+                       StageActor::Environment{*setup.model, plan, worker_map, slot_count, *setup.observer},
+                       stage, devices.at(worker));
+  }
+  if (const int worker = worker_map.of_stage(caller); worker_map.is_here(worker))
+    caller_actor.emplace(context("caller", worker), worker_map, devices.at(worker));
+}
+
+LocalWorkers::Actors& LocalWorkers::actors() const {
+  ensure(is_started(), "the workers have started before they get work");
+  return *actors_;
+}
+
+void LocalWorkers::stop() {
+  actors_.reset();
+  detached_.clear();
+}
+
+void LocalWorkers::send(WorkerMessage message) {
+  std::visit([this](auto& one) { handle(one); }, message);
+}
+
+template <class Message>
+void LocalWorkers::broadcast(const Message& message) {
+  if constexpr (std::is_constructible_v<DeviceActor::Message, Message>) {
+    for (auto& [worker, device] : actors().devices) device.send(message);
+  } else {
+    for (auto& [index, stage] : actors().stages) stage.send(message);
+  }
+}
+
+void LocalWorkers::handle(Signal& signal) {
+  if (std::holds_alternative<device_messages::Abort>(signal) && network_) network_->abort();
+  if (auto* detach = std::get_if<stage_messages::Detach>(&signal))
+    detach->reply = [this, reply = detach->reply](DetachedState state) { keep(std::move(state), reply); };
+  std::visit([this](const auto& one) { broadcast(one); }, signal);
+}
+
+/// The memory stays here, and only the sizes travel.
+void LocalWorkers::keep(DetachedState detached, const actors::Address<DetachedState>& reply) {
+  DetachedState sizes = detached.sizes();
+  const std::lock_guard lock{detached_mutex_};
+  detached_.push_back(std::move(detached));
+  reply(std::move(sizes));
+}
+
+void LocalWorkers::handle(worker_messages::Start& start) {
+  actors_ = std::make_unique<Actors>(setup_, std::move(start.plan));
+}
+
+void LocalWorkers::handle(device_messages::Configure& configure) {
+  if (!carries(configure.traffic))
+    network_ = std::make_shared<const Network>(worker_map(), configure.traffic);
+  configure.network = network_;
+  broadcast(configure);
+}
+
+void LocalWorkers::handle(stage_messages::Load& load) {
+  for (DetachedState& state : std::exchange(detached_, {})) {
+    StageActor& stage = actors().stages.at(state.stage);
+    stage.send(std::move(state));
+  }
+  broadcast(load);
+}
+
+void LocalWorkers::handle(worker_messages::Run& run) {
+  if (run.stage == caller) {
+    actors().caller_actor->send(std::move(run.commands));
+  } else {
+    actors().stages.at(run.stage).send(std::move(run.commands));
+  }
+}
+
+void LocalWorkers::handle(stage_messages::Download& download) {
+  actors().stages.at(download.tensor.stage).send(download);
+}
+
+void LocalWorkers::handle(worker_messages::Migrate& migration) {
+  network_.reset();
+  const std::lock_guard lock{detached_mutex_};
+  for (const DetachedState& state : *migration.sizes) {
+    if (!has_stage(state.stage)) detached_.push_back(state.sizes());
+  }
+  const Bytes moved = migrate(detached_, plan(), migration.after, migration.state, setup_.exchange.get());
+  const WorkerMap next{migration.after, setup_.exchange};
+  std::erase_if(detached_,
+                [&](const DetachedState& state) { return !next.is_here(next.of_stage(state.stage)); });
+  if (migration.moved) migration.moved(moved);
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,154 @@
+#include "pipeline/runtime/stage/detached_state.h"
+
+#include "base/errors.h"
+#include "links/exchange.h"
+#include "memory/host_backend.h"
+#include "pipeline/plan/migration_plan.h"
+
+namespace troupe::pipeline {
+namespace {
+
+/// Carries out a migration's steps on the calling thread. Across ranks, each takes its part in the one
+/// order, so they cannot deadlock. A rank keeps its place in the list, and parks in its own host's memory.
+class StateMover : Immovable {
+ public:
+  StateMover(const MigrationPlan& migration, std::vector<DetachedState::Piece> old_copies,
+             links::Exchange* exchange)
+      : migration_(migration), exchange_(exchange), copies_(std::move(old_copies)) {
+    copies_.resize(migration.copies.size());
+    for (const MigrationPlan::Copy& copy : migration.copies) {
+      copies_[processes_.size()].size = copy.size;
+      processes_.push_back(copy.place);
+    }
+    for (int place = 0; place < std::ssize(migration.places); ++place) {
+      if (exchange == nullptr || place == exchange->rank() || is_parking(place))
+        backends_[place] = memory::open_backend(migration.places[place]);
+    }
+  }
+
+  ~StateMover() {
+    for (auto& [place, backend] : backends_) {
+      try {
+        backend->activate();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device has been reported already.
+      }
+      backend.reset();
+    }
+  }
+
+  void take(const MigrationPlan::Step& step) {
+    const auto [destination, source, frees_source] = step;
+    if (destination && is_parking(migration_.copies[*destination].place))
+      processes_[*destination] = processes_[source];
+    const bool arrives = destination && is_here(*destination);
+    if (!is_here(source)) {
+      if (arrives)
+        fill(*destination, [&](std::size_t /*offset*/, std::span<std::byte> part) {
+          exchange_->read(processes_[step.source], part);
+        });
+      return;
+    }
+    if (arrives && frees_source && is_on_host(source) && is_on_host(*destination)) {
+      copies_[*destination] = std::move(copies_[source]);  // Host devices divide one memory between them.
+      return;
+    }
+    if (destination && !(arrives && is_on_host(*destination)))
+      repack(copies_[source].memory.get(), copies_[source].packing, {});
+    if (arrives) carry(source, *destination);
+    if (destination && !arrives) ship(source, processes_[*destination]);
+    if (frees_source) {
+      visit(source);
+      copies_[source].memory.reset();
+    }
+  }
+
+  DetachedState::Piece deliver(int copy) { return std::move(copies_[copy]); }
+
+ private:
+  bool is_parking(int place) const { return place + 1 == std::ssize(migration_.places); }
+  bool is_here(int copy) const { return exchange_ == nullptr || processes_[copy] == exchange_->rank(); }
+
+  bool is_on_host(int copy) const {
+    return migration_.places[migration_.copies[copy].place].kind == DeviceKind::host;
+  }
+
+  memory::Backend& visit(int copy) {
+    memory::Backend& backend = *backends_.at(migration_.copies[copy].place);
+    backend.activate();
+    return backend;
+  }
+
+  void carry(int source, int destination) {
+    const Bytes size = migration_.copies[source].size;
+    std::span<const std::byte> bytes{copies_[source].memory.get(), size.count()};
+    memory::Allocation on_host;
+    if (!is_on_host(source)) {
+      on_host = memory::HostBackend::allocate_host(size);
+      visit(source).download(bytes, [&](std::size_t offset, std::span<const std::byte> part) {
+        std::ranges::copy(part, on_host.get() + offset);
+      });
+      bytes = {on_host.get(), size.count()};
+    }
+    fill(destination, [&](std::size_t offset, std::span<std::byte> part) {
+      std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+    });
+    copies_[destination].packing = copies_[source].packing;
+  }
+
+  void ship(int source, int rank) {
+    visit(source).download(
+        {copies_[source].memory.get(), migration_.copies[source].size.count()},
+        [&](std::size_t /*offset*/, std::span<const std::byte> part) { exchange_->write(rank, part); });
+  }
+
+  void fill(int copy, const memory::ByteSource& source) {
+    const Bytes size = migration_.copies[copy].size;
+    memory::Backend& backend = visit(copy);
+    copies_[copy].memory = backend.allocate(size);
+    backend.upload({copies_[copy].memory.get(), size.count()}, source);
+  }
+
+  const MigrationPlan& migration_;
+  links::Exchange* exchange_;
+  std::map<int, std::unique_ptr<memory::Backend>> backends_;  ///< By place.
+  std::vector<int> processes_;                                ///< By copy.
+  std::vector<DetachedState::Piece> copies_;
+};
+
+}  // namespace
+
+DetachedState DetachedState::sizes() const {
+  DetachedState result{stage};
+  for (const auto& [key, piece] : pieces) result.pieces[key].size = piece.size;
+  return result;
+}
+
+Bytes migrate(std::vector<DetachedState>& detached, const Plan& before, const Plan& after,
+              const std::set<StateTensor>& state, links::Exchange* exchange) {
+  std::ranges::sort(detached, {}, &DetachedState::stage);
+  StatePlacement held{before.devices};
+  std::vector<DetachedState::Piece> old_copies;
+  for (auto& [stage, pieces] : detached) {
+    for (auto& [key, piece] : pieces) {
+      held.tensors.push_back({key, before.rank_of(stage), piece.size});
+      old_copies.push_back(std::move(piece));
+    }
+  }
+  StatePlacement needed{after.devices};
+  for (const auto& [stage, key, type] : state)
+    needed.tensors.push_back({key, after.rank_of(stage), memory::aligned(type.bytes())});
+
+  const MigrationPlan migration = plan_migration(held, needed);
+  StateMover mover{migration, std::move(old_copies), exchange};
+  for (const MigrationPlan::Step& step : migration.steps) mover.take(step);
+
+  detached.clear();
+  for (int stage = 0; stage < after.stage_count(); ++stage) detached.push_back({stage});
+  for (auto heir = migration.heirs.begin(); const StateTensor& tensor : state) {
+    if (const std::optional<int> copy = *heir++)
+      detached[tensor.stage].pieces[tensor.key] = mover.deliver(*copy);
+  }
+  return migration.moved;
+}
+
+}  // namespace troupe::pipeline

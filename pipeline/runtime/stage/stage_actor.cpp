@@ -1,0 +1,232 @@
+#include "pipeline/runtime/stage/stage_actor.h"
+
+#include <fmt/format.h>
+
+#include <memory>
+
+#include "memory/cuda/fast_paths.h"
+
+namespace troupe::pipeline {
+
+void StageActor::receive(Commands& commands) {
+  device_messages::Issue issue;
+  issue.works.reserve(commands.commands.size());
+  const auto now = std::chrono::steady_clock::now();
+  for (Command& command : commands.commands) {
+    Work& work = *issue.works.emplace_back(std::make_shared<Work>(std::move(command)));
+    work.command.kind == Command::Kind::run ? prepare_task(work, now) : prepare_transfer(work);
+    if (tracer_.follows(work.command)) tracer_.follow(launcher(work.command), work);
+  }
+  device_.send(std::move(issue));
+}
+
+void StageActor::prepare_task(Work& work, Stopwatch::Time received) {
+  const Part& part = *work.command.part;
+  const Task& task = work.command.task();
+  const auto bytes_of = [&, arena = share().arena.data()](int block) {
+    return std::span{arena + part.offsets[block].count(), part.program->blocks[block].size.count()};
+  };
+  work.accesses.reads.reserve(task.blocks_read.size());
+  work.accesses.writes.reserve(task.blocks_written.size() + 1);
+  for (const int block : task.blocks_read) work.accesses.reads.emplace_back(bytes_of(block));
+  for (const int block : task.blocks_written) work.accesses.writes.emplace_back(bytes_of(block));
+  work.accesses.writes.push_back(state_token());
+
+  work.action = [this](memory::Stream& stream, const Command& command) {
+    executor_of(command).copy_literals(stream, command.index, *command.part, share().arena.data());
+    stream.submit([this, &command] { launch(command, {0, command.task().instructions.size()}); });
+  };
+  if (replays_ && Replays::suits(task)) work.action = replaying(work.command);
+  ++queue_depth_;
+  calls_ += executor_of(work.command).calls_of(work.command.index);
+  work.finished = [this, received](const Command& command, Interval interval) {
+    if (!command.batch->job->has_failed())
+      stopwatch_.note(received, interval, environment_.plan.speed_of(stage_).seconds(command.task().cost));
+    --queue_depth_;
+    check(*fault_of(command), command);
+  };
+}
+
+template <class Launches>
+void StageActor::attempt(const Command& command, const Launches& launches) {
+  try {
+    if (!command.batch->job->has_failed()) launches();
+  } catch (const StageError&) {
+    command.batch->job->fail(std::current_exception());
+  } catch (...) {
+    const std::string where =
+        fmt::format("{} on {}, action {}", name(), device_.name(), command.label().name);
+    supervisor_(with_context(std::current_exception(), where));
+  }
+}
+
+void StageActor::launch(const Command& command, InstructionRange range) {
+  attempt(command, [&] {
+    executor_of(command).launch(command.index, *command.part, share().arena.data(), fault_of(command), range);
+  });
+}
+
+Work::LaunchInParts StageActor::replaying(const Command& command) {
+  const Executor& executor = executor_of(command);
+  std::byte* arena = share().arena.data();
+  Replays::Occurrence own{command.task(), executor, *command.part, arena};
+  return {[this, &executor, arena, &command, occurrence = std::move(own)](memory::Stream& stream) {
+    // These transfers come earlier in the global order, so they end without this task.
+    const StreamQueue& transfers = device_.resources().second;
+    if (transfers.finished_count() < transfers.begun_count() && replays_->will_capture(occurrence))
+      return false;
+    executor.copy_literals(stream, command.index, *command.part, arena);
+    const auto enqueue = [&](InstructionRange range) {
+      executor.launch(command.index, *command.part, arena, fault_of(command), range);
+    };
+    attempt(command, [&] { replays_->launch(occurrence, stream, enqueue); });
+    return true;
+  }};
+}
+
+WorkTracer::Launcher StageActor::launcher(const Command& command) {
+  return {&executor_of(command), share().arena.data(),
+          [this, &command](InstructionRange range) { launch(command, range); }};
+}
+
+void StageActor::check(kernels::Fault& fault, const Command& command) const {
+  if (fault.raised == 0) return;
+  const kernels::Fault raised = std::exchange(fault, {});
+  const bool is_loss = command.part->program->tasks_of_stage[stage_].size() > 1 &&
+                       raised.tag + 1 == std::ssize(environment_.model.nodes);
+  command.batch->job->fail(std::make_exception_ptr(Refusal{
+      fmt::format("the index {} is out of range for {} entries, in {}{} on {}, micro-batch {}; check "
+                  "the data's token ids and labels",
+                  raised.index, raised.size, is_loss ? "the loss or " : "",
+                  describe_node(environment_.model, raised.tag), name(), command.part->micro_batch)}));
+}
+
+void StageActor::prepare_transfer(Work& work) {
+  const Command& command = work.command;
+  const Executor& executor = executor_of(command);
+  const Transfer& transfer = command.transfer();
+  const bool sends = command.kind == Command::Kind::send;
+
+  links::Message message;
+  for (const Transfer::Piece& piece : transfer.pieces) {
+    const Location& location = sends ? piece.source : piece.destination;
+    const std::span bytes{executor.address(location, *command.part, share().arena.data()),
+                          piece.size.count()};
+    if (std::byte* callers = command.resident(piece)) {
+      (sends ? message.resident_sources : message.resident_targets).push_back(bytes);
+      (sends ? message.resident_targets : message.resident_sources).emplace_back(callers, bytes.size());
+    } else {
+      message.pieces.push_back(bytes);
+    }
+    (sends ? work.accesses.reads : work.accesses.writes)
+        .push_back(location.space == Location::Space::state ? state_token() : bytes);
+  }
+  if (sends) {
+    work.action = Work::Send{environment_.worker_map.of_stage(transfer.to), std::move(message)};
+  } else {
+    work.action = Work::Receive{environment_.worker_map.of_stage(transfer.from), std::move(message)};
+  }
+}
+
+/// "stage 1", or with the user's own stages in it, "stage 1: decoder, head".
+std::string StageActor::category() const {
+  std::vector<std::string_view> names;
+  for (graph::Origin origin = 0; origin < std::ssize(environment_.model.nodes); ++origin) {
+    const std::string& own = environment_.model.nodes[origin].stage_name;
+    if (environment_.plan.stage_of(origin) == stage_ && !own.empty() &&
+        (names.empty() || names.back() != own))
+      names.push_back(own);
+  }
+  return names.empty() ? name() : fmt::format("{}: {}", name(), fmt::join(names, ", "));
+}
+
+void StageActor::receive(stage_messages::Load& load) {
+  std::optional<trace::Range> range;
+  if (environment_.observer.annotates()) {
+    trace::name_stage(stage_, category());
+    range.emplace(trace::Label{fmt::format("{} load", stage_), trace::Activity::load, stage_});
+  }
+  DeviceActor::Resources& resources = device_.resources();
+  if (!faults_) {
+    faults_ = resources.backend->allocate_staging(Bytes{sizeof(kernels::Fault)} * environment_.in_flight_max);
+    std::uninitialized_value_construct_n(reinterpret_cast<kernels::Fault*>(faults_.get()),
+                                         environment_.in_flight_max);
+  }
+  if (resources.backend->device().kind == DeviceKind::cuda && memory::cuda::uses_fast_paths())
+    replays_.emplace();
+  std::erase_if(executors_,
+                [&](const auto& entry) { return std::ranges::count(load.programs, entry.first) == 0; });
+  settle_state(load);
+  for (const SharedProgram& program : load.programs) {
+    executors_.try_emplace(program, program, stage_, state_,
+                           Executor::Tools{environment_.model, *resources.backend, *resources.library});
+  }
+  resources.first.stream().synchronize();
+}
+
+/// Reads in what is missing, and puts each tensor into the order that suits all the programs.
+void StageActor::settle_state(const stage_messages::Load& load) {
+  const bool is_host = device_.resources().backend->device().kind == DeviceKind::host;
+  Packings packings = is_host ? choose_packings(load.programs, stage_) : Packings{};
+  for (const SharedProgram& program : load.programs) {
+    for (const StateTensor& tensor : program->state) {
+      if (tensor.stage != stage_) continue;
+      if (!state_.contains(tensor.key)) load_state(tensor, load.source);
+      auto& [buffer, packing] = state_.at(tensor.key);
+      if (repack(buffer.data(), packing, packings[tensor.key])) executors_.clear();
+    }
+  }
+}
+
+void StageActor::load_state(const StateTensor& tensor, const StateSource& source) {
+  const Bytes size = tensor.type.bytes();
+  const memory::Buffer& buffer = state_[tensor.key].buffer =
+      share().allocator.allocate({tensor.key.use(), memory::aligned(size)});
+  state_footprint_[tensor.key.use()] += buffer.size();
+  if (const memory::ByteSource read = source(tensor)) {
+    device_.resources().backend->upload(buffer.bytes().first(size.count()), read);
+  } else {
+    device_.resources().first.stream().fill_zero(buffer.data(), size.count());
+  }
+}
+
+void StageActor::receive(stage_messages::Download& download) {
+  auto& [buffer, packing] = state_.at(download.tensor.key);
+  const Packing kept = packing;
+  repack(buffer.data(), packing, std::nullopt);
+  device_.resources().backend->download(buffer.bytes().first(download.tensor.type.bytes().count()),
+                                        download.sink);
+  repack(buffer.data(), packing, kept);
+}
+
+void StageActor::receive(stage_messages::Report& report) {
+  const memory::Accountant& accountant = share().accountant;
+  report.reply({stopwatch_.read(), stage_, state_footprint_, accountant.current(), accountant.peak(),
+                queue_depth_, calls_});
+}
+
+void StageActor::receive(stage_messages::Detach& detach) {
+  DetachedState detached{stage_};
+  for (auto& [key, held] : state_) {
+    // Between steps, gradients are all zeros.
+    if (key.kind != StateKey::Kind::gradient)
+      detached.pieces[key] = {held.buffer.size(), std::move(held.buffer).release(), held.packing};
+  }
+  detach.reply(std::move(detached));
+}
+
+void StageActor::receive(DetachedState& detached) {
+  for (auto& [key, piece] : detached.pieces) {
+    state_[key] = {share().allocator.adopt({key.use(), piece.size}, std::move(piece.memory)), piece.packing};
+    state_footprint_[key.use()] += piece.size;
+  }
+}
+
+void StageActor::receive(stage_messages::Unload& /*unload*/) {
+  replays_.reset();
+  executors_.clear();
+  state_.clear();
+  faults_.reset();
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,1 @@
+troupe_library(serve PUBLIC troupe_job)

@@ -1,0 +1,132 @@
+// One request from files to a file, and the plan and the profile for one.
+
+#include "io/tensor_writer.h"
+#include "memory/devices.h"
+#include "pipeline/job/job_context.h"
+#include "pipeline/job/job_data.h"
+#include "pipeline/plan/fit_suggestions.h"
+#include "pipeline/serve/server.h"
+#include "troupe/pipeline.h"
+#include "troupe/planning.h"
+
+namespace troupe {
+namespace pipeline {
+namespace {
+
+PlannerHints for_one_request(const JobContext& context) {
+  PlannerHints hints = context.planner_io.hints();
+  hints.serves_once = true;
+  return hints;
+}
+
+PipelineOptions with_resolved_devices(PipelineOptions options, bool must_exist) {
+  options.devices = memory::resolve_devices(std::move(options.devices), must_exist);
+  return options;
+}
+
+/// Follows the file of devices, and looks for slow ones, until the request has ended.
+void await(std::future<void> finished, Server& server, JobContext& context) try {
+  while (finished.wait_for(std::chrono::milliseconds{20}) != std::future_status::ready) {
+    context.devices_file.look([&](std::vector<Device> devices) { server.set_devices(std::move(devices)); });
+    server.review();
+  }
+  finished.get();
+} catch (const Error&) {
+  context.observation_files->salvage(*context.model, server.observer().recording());
+  throw;
+}
+
+RunResult run_to_file(JobContext& context, const JobData& data, const std::filesystem::path& output_file,
+                      const RunListener& listener) {
+  // These outlive the server, whose threads use them until it is gone.
+  std::optional<io::TensorWriter> writer;
+  std::promise<void> done;
+  Server server{context.model, context.options, actors::threads(), for_one_request(context),
+                context.membership.peers()};
+  const auto executable = data.explaining([&] { return server.prepare(data.tensors()); });
+  context.planner_io.write(context.options, server.fit().plan, *executable, *server.deployment());
+  if (listener.planned) listener.planned(context.summary_of(server.report()));
+
+  const auto open_outputs = [&](const io::TensorTypes& types) {
+    writer.emplace(output_file, types);
+    OutputSinks sinks;
+    for (const auto& [name, type] : types) sinks[name] = writer->sink(name);
+    return sinks;
+  };
+  std::future<void> finished = done.get_future();
+  const auto start = std::chrono::steady_clock::now();
+  server.submit(
+      {.inputs = data.tensors(),
+       .open_outputs = open_outputs,
+       .done = [&](const std::exception_ptr& error) { error ? done.set_exception(error) : done.set_value(); },
+       .progress = listener.progressed});
+  await(std::move(finished), server, context);
+  RunResult result{.seconds =
+                       std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count()};
+  writer->commit();
+
+  const std::vector<StageReport> stages = server.drain();
+  Report report = server.report();
+  report.measure(result.seconds, stages, server.statistics().rebalances);
+  for (const Rebalance& rebalance : report.measured->rebalances) {
+    if (listener.rebalanced) listener.rebalanced(describe(rebalance, "micro-batch"));
+  }
+  context.observation_files->write(report, server.observer().recording());
+  for (const BatchSplit::Output& output : executable->batch_split.outputs)
+    result.outputs.emplace_back(output.name, output.type);
+  return result;
+}
+
+PlanSummary plan_one_request(JobContext& context, const io::StoredTensors& offered) {
+  const PipelineOptions options = with_resolved_devices(context.options, false);
+  const PlannerHints hints = for_one_request(context);
+  const io::StoredTensors inputs = suit_to_model(*context.model, offered);
+  note_assumptions(*context.model, inputs);
+  return with_suggestions(
+      [&] {
+        const ServingPlanner planner{context.model, options, inputs, hints};
+        const Executable& executable = planner.latest_executable();
+        const Report report{*context.model, planner.fit(), planner.deployment()->state, executable};
+        context.planner_io.write(context.options, planner.plan(), executable, *planner.deployment());
+        context.observation_files->write(report);
+        return context.summary_of(report);
+      },
+      [&](const Fit& closest) {
+        return serving_suggestions(context.model, options, inputs, hints, closest);
+      });
+}
+
+}  // namespace
+}  // namespace pipeline
+
+RunResult Pipeline::run(const Model& model, const Dataset& inputs, const std::filesystem::path& output_file,
+                        const PipelineOptions& options, const RunListener& listener) {
+  pipeline::JobContext context{model, options, nullptr,
+                               modeling::FileGuard{}.reads(inputs).writes("--output", output_file)};
+  io::check_output_path(output_file,
+                        (options.outputs.empty() ? context.model->outputs : options.outputs).size());
+  return pipeline::run_to_file(context, {*context.model, inputs}, output_file, listener);
+}
+
+PlanSummary make_plan(const Model& model, const Dataset& inputs, const PipelineOptions& options) {
+  pipeline::JobContext context{model, pipeline::without_ranks(options), nullptr,
+                               modeling::FileGuard{}.reads(inputs)};
+  pipeline::JobData data{*context.model, inputs};
+  return data.explaining([&] {
+    data.add_fixed_shapes(*context.model);
+    return pipeline::plan_one_request(context, data.tensors());
+  });
+}
+
+std::string make_profile(const Model& model, const Dataset& inputs, const PipelineOptions& options) {
+  const pipeline::JobContext context{model, pipeline::without_ranks(options), nullptr,
+                                     modeling::FileGuard{}.reads(inputs)};
+  const pipeline::JobData data{*context.model, inputs};
+  const auto measure = [&] {
+    return pipeline::profile_inference(context.model, pipeline::suit_to_model(*context.model, data.tensors()),
+                                       pipeline::with_resolved_devices(context.options, true));
+  };
+  return write_profile(context, [&] { return data.explaining(measure); });
+}
+
+}  // namespace troupe

@@ -1,0 +1,157 @@
+#include "pipeline/serve/server.h"
+
+#include "pipeline/runtime/capacities.h"
+#include "pipeline/serve/wavefront.h"
+
+namespace troupe::pipeline {
+
+Server::Server(std::shared_ptr<const graph::Model> model, PipelineOptions options, actors::Runtime& runtime,
+               PlannerHints hints, std::shared_ptr<Peers> peers)
+    : model_(std::move(model)),
+      options_(std::move(options)),
+      runtime_(runtime),
+      hints_(std::move(hints)),
+      peers_(std::move(peers)) {
+  options_.devices = measure_devices(std::move(options_.devices), model_, peers_.get());
+  model_->check_weights();
+}
+
+std::shared_ptr<const Executable> Server::prepare(const io::StoredTensors& inputs) {
+  std::unique_lock lock{mutex_};
+  auto found = executable_for(suit_to_model(*model_, inputs));
+  lock.unlock();
+  engine_->drain();
+  return found;
+}
+
+void Server::submit(Request request) {
+  request.inputs = suit_to_model(*model_, request.inputs);
+  const std::lock_guard lock{mutex_};
+  if (engine_) rebalancer_.review(engine_->statistics());
+  const auto found = executable_for(request.inputs);
+  has_gpu_tensors_ |= !request.gpu_inputs.empty() || !request.gpu_outputs.empty();
+  auto job = make_request_job(std::move(request), found, peers_ ? nullptr : &planner_->plan());
+  engine_->submit(std::make_shared<RequestSubmission>(std::move(job), found, installed_));
+}
+
+void Server::set_devices(std::vector<Device> devices) {
+  const std::lock_guard lock{mutex_};
+  if (last_statistics_) refuse("the pipeline is closed");
+  if (engine_) {
+    rebalancer_.set_devices(std::move(devices));
+  } else {
+    options_.devices = measure_devices(std::move(devices), model_, peers_.get());
+    planner_.reset();
+  }
+}
+
+void Server::review() {
+  const std::lock_guard lock{mutex_};
+  if (engine_) rebalancer_.review(engine_->statistics());
+}
+
+Statistics Server::statistics() const {
+  const std::lock_guard lock{mutex_};
+  return engine_ ? engine_->statistics() : last_statistics_.value_or(Statistics{});
+}
+
+void Server::close() {
+  const std::lock_guard lock{mutex_};
+  if (!last_statistics_) last_statistics_ = engine_ ? engine_->statistics() : Statistics{};
+  engine_.reset();
+}
+
+bool Server::has_plan() const {
+  const std::lock_guard lock{mutex_};
+  return installed_ != nullptr;
+}
+
+Report Server::report() const {
+  const std::lock_guard lock{mutex_};
+  return {*model_, planner_->fit(), installed_->state, planner_->latest_executable()};
+}
+
+std::map<std::string, Device> Server::output_devices() const {
+  const std::lock_guard lock{mutex_};
+  std::map<std::string, Device> devices;
+  if (!planner_) return devices;
+  const Executable& executable = planner_->latest_executable();
+  for (const BatchSplit::Output& output : executable.batch_split.outputs) {
+    for (const int stage : executable.stages_with(output.name, false))
+      devices[output.name] = planner_->plan().device_of(stage);
+  }
+  return devices;
+}
+
+Fit Server::fit() const {
+  const std::lock_guard lock{mutex_};
+  return planner_->fit();
+}
+
+std::shared_ptr<const Deployment> Server::deployment() const {
+  const std::lock_guard lock{mutex_};
+  return installed_;
+}
+
+std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors& inputs) {
+  if (last_statistics_) throw Cancelled{"the pipeline is closed"};
+  if (!planner_) {
+    note_assumptions(*model_, inputs);
+    planner_.emplace(model_, options_, inputs, hints_);
+  }
+  std::shared_ptr<const Executable> found;
+  try {
+    found = planner_->executable_for(inputs);
+  } catch (const Refusal&) {
+    if (!engine_) throw;
+    recut_for(inputs);  // It refuses in turn if the cuts are not the obstacle.
+    found = planner_->executable_for(inputs);
+  }
+  if (!engine_) {
+    engine_.emplace(Engine::Setup{model_, planner_->plan(), options_.timeout, runtime_, observer_, peers_},
+                    std::make_unique<Wavefront>());
+  }
+  if (installed_ != planner_->deployment()) engine_->install(install_latest());
+  return found;
+}
+
+Installation Server::install_latest() {
+  installed_ = planner_->deployment();
+  return {installed_->programs,
+          installed_->rings.arenas(),
+          initial_state(model_),
+          {planner_->compile_requests()}};
+}
+
+void Server::recut_for(const io::StoredTensors& inputs) {
+  const Trigger trigger{Rebalance::Reason::shape};
+  const Plan plan = present().plan;
+  rebalancer_.adopt(proposal_of(planner_->successor(plan.devices, plan.slowdowns, &inputs)), trigger);
+}
+
+Rebalancer::Proposal Server::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
+  return proposal_of(planner_->successor(std::move(devices), std::move(slowdowns), nullptr));
+}
+
+Rebalancer::Proposal Server::proposal_of(ServingPlanner successor) {
+  require_movable(*model_);
+  Plan plan = successor.fit().plan;
+  return {std::move(plan), [this, successor = std::move(successor)](const Trigger& trigger) {
+            if (std::exchange(has_gpu_tensors_, false)) engine_->drain();
+            const auto redirect = redirecting(planner_->redirects_to(successor), successor.deployment());
+            planner_ = successor;
+            engine_->replace({.plan = present().plan,
+                              .installation = install_latest(),
+                              .trigger = trigger,
+                              .redirect = redirect});
+          }};
+}
+
+FollowerSetup serving_follower(const std::shared_ptr<const graph::Model>& model,
+                               const PipelineOptions& options, const PlannerHints& hints) {
+  return {model, options.observation, [=](const CompileRequest& request, const Plan& plan) {
+            return ServingPlanner::recompile(model, options, hints, request, plan);
+          }};
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "pipeline/observe/report.h"
+#include "pipeline/remote/follower_setup.h"
+#include "pipeline/runtime/engine.h"
+#include "pipeline/runtime/rebalancer.h"
+#include "pipeline/serve/request.h"
+
+namespace troupe::pipeline {
+
+/// Serves a model. It plans for the first inputs that it sees, and compiles each new shape on the thread that
+/// brings it, so the devices never wait for that. A shape that does not fit the cuts moves them. Any thread
+/// may call it.
+class Server final : Immovable, Rebalancer::Subject {
+ public:
+  Server(std::shared_ptr<const graph::Model> model, PipelineOptions options,
+         actors::Runtime& runtime = actors::threads(), PlannerHints hints = {},
+         std::shared_ptr<Peers> peers = nullptr);
+
+  /// Plans for inputs like these, and waits until the devices are ready for them.
+  std::shared_ptr<const Executable> prepare(const io::StoredTensors& inputs);
+
+  /// Never waits for the devices, so the caller bounds its requests in flight. If it throws, as it does for
+  /// inputs that cannot be served, the request's `done` is not called.
+  void submit(Request request);
+
+  /// Plans for these devices, and returns while the pipeline goes over to them. Throws Refusal, and the
+  /// present plan stays, if none fits.
+  void set_devices(std::vector<Device> devices);
+
+  /// Looks for a device that is slower than planned, as `submit` does. It is for waiting on a long request.
+  void review();
+
+  /// Waits for nothing but a compilation under way. It is empty until there is a plan.
+  Statistics statistics() const;
+
+  /// Frees the devices. Its figures stay, but it takes no more requests.
+  void close();
+
+  bool has_plan() const;
+  const Observer& observer() const { return *observer_; }
+
+  // These need a plan, so they follow one of the above.
+  Fit fit() const;
+  std::map<std::string, Device> output_devices() const;
+  std::shared_ptr<const Deployment> deployment() const;
+  std::set<StateTensor> state() const { return deployment()->state; }
+  Report report() const;  ///< Of the latest shapes, with no measurements.
+  std::vector<StageReport> drain() { return engine_->drain(); }
+
+ private:
+  Fit present() const override { return planner_->fit(); }
+  Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
+  double predict_seconds(const Plan& plan) const override { return planner_->predict_largest(plan); }
+
+  std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs);
+  void recut_for(const io::StoredTensors& inputs);
+  Rebalancer::Proposal proposal_of(ServingPlanner successor);
+  Installation install_latest();
+
+  std::shared_ptr<const graph::Model> model_;
+  PipelineOptions options_;
+  actors::Runtime& runtime_;
+  PlannerHints hints_;
+  std::shared_ptr<Peers> peers_;
+  std::shared_ptr<Observer> observer_ = std::make_shared<Observer>(options_.observation);
+
+  mutable std::mutex mutex_;
+  std::optional<ServingPlanner> planner_;
+  bool has_gpu_tensors_ = false;  ///< Some request under this plan had, so it cannot go over to another.
+  Rebalancer rebalancer_{*this, options_.slowdown_patience, peers_.get()};
+  std::shared_ptr<const Deployment> installed_;
+  std::optional<Statistics> last_statistics_;  ///< Once it has closed.
+  std::optional<Engine> engine_;
+};
+
+FollowerSetup serving_follower(const std::shared_ptr<const graph::Model>& model,
+                               const PipelineOptions& options, const PlannerHints& hints = {});
+
+}  // namespace troupe::pipeline

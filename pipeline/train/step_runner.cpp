@@ -1,0 +1,184 @@
+#include "pipeline/train/step_runner.h"
+
+#include <cstring>
+#include <numeric>
+#include <ranges>
+
+namespace troupe::pipeline {
+namespace {
+
+/// Feeds a round's micro-batches, and adds up their losses.
+class RoundJob final : public Job {
+ public:
+  struct Feed {
+    Examples examples;
+    std::int64_t first_row = 0;
+    std::vector<std::int64_t> rows;
+    std::vector<Tensors> loss_scales;
+    std::uint64_t seed = 0;
+    std::int64_t step = 0;
+    double learning_rate = 0;
+  };
+
+  explicit RoundJob(Feed feed)
+      : feed_(std::move(feed)), starts_(feed_.rows.size()), losses_(feed_.rows.size()) {
+    std::exclusive_scan(feed_.rows.begin(), feed_.rows.end(), starts_.begin(), feed_.first_row);
+  }
+
+  std::future<StepResult> result() { return promise_.get_future(); }
+
+  Tensor input(std::int64_t micro_batch, const std::string& name) override {
+    if (name.starts_with(graph::loss_scale_input)) return feed_.loss_scales[micro_batch].at(name);
+    if (name == graph::random_key_input) return random_key(feed_.seed, feed_.step, starts_[micro_batch]);
+    if (name == update_settings_input) {
+      return Tensor::of<double>({3}, {feed_.learning_rate, static_cast<double>(feed_.step + 1), 1});
+    }
+    const io::StoredTensor& tensor = feed_.examples.tensors.at(name);
+    return feed_.examples.batch.has(name)
+               ? io::load_rows(tensor, starts_[micro_batch], feed_.rows[micro_batch])
+               : io::load(tensor);
+  }
+
+  void output(std::int64_t micro_batch, const std::string& /*name*/,
+              std::span<const std::byte> bytes) override {
+    const auto read = [&](auto number) {
+      return std::memcpy(&number, bytes.data(), sizeof number), static_cast<double>(number);
+    };
+    losses_[micro_batch] = bytes.size() == sizeof(float) ? read(0.0F) : read(0.0);
+  }
+
+  void finish(std::exception_ptr error) override {
+    if (error) {
+      promise_.set_exception(error);
+    } else {
+      promise_.set_value(
+          {std::accumulate(losses_.begin(), losses_.end(), 0.0), std::chrono::steady_clock::now()});
+    }
+  }
+
+ private:
+  Feed feed_;
+  std::vector<std::int64_t> starts_;
+  std::vector<double> losses_;
+  std::promise<StepResult> promise_;
+};
+
+std::future<StepResult> perform(Engine& engine, const Round& round, const TraceContext& trace_context,
+                                RoundJob::Feed feed) {
+  const auto job = std::make_shared<RoundJob>(std::move(feed));
+  *job->trace_context = trace_context;
+  std::future<StepResult> result = job->result();
+  engine.submit(std::make_shared<StepSubmission>(job, round.global_order));
+  return result;
+}
+
+InputSignature signature_of(const Examples& examples) {
+  InputSignature signature;
+  for (const auto& [name, tensor] : examples.tensors) {
+    signature.types[name] = tensor.type;
+    if (!examples.batch.has(name)) signature.values[name] = io::load(tensor);
+  }
+  return signature;
+}
+
+Engine::Setup with_plan(Engine::Setup setup, Plan plan) {
+  setup.plan = std::move(plan);
+  return setup;
+}
+
+}  // namespace
+
+StepRunner::StepRunner(Setup setup)
+    : setup_(std::move(setup)),
+      engine_(with_plan(setup_.engine, plan().fit.plan), std::make_unique<StepAdmission>()) {
+  engine_.install(installation(std::move(setup_.initial_state), setup_.resumes));
+  engine_.drain();
+}
+
+Installation StepRunner::installation(StateSource source, bool resumes) const {
+  Installation result{plan().programs, plan().arenas, std::move(source)};
+  if (!setup_.engine.peers) return result;
+  const auto& [examples, evaluation, choices, objective] = setup_.problem;
+  CompileRequest request{signature_of(examples), std::nullopt, choices.batch_size,
+                         objective.precision(),  false,        plan().programs};
+  if (evaluation) request.evaluation = signature_of(*evaluation);
+  result.for_peers = {{std::move(request)}, resumes ? objective.changed() : std::vector<bool>{}};
+  return result;
+}
+
+std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, double learning_rate) {
+  rebalancer_.review(statistics());
+  setup_.next_step = number + 1;
+  const Round& round = plan().step;
+  std::vector<Tensors> scales = plan().step_loss->scales(batch, round.rows);
+  return perform(engine_, round, {TraceContext::Kind::step, number},
+                 {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, learning_rate});
+}
+
+Rebalancer::Proposal StepRunner::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
+  TrainingProblem problem = setup_.problem;
+  problem.choices.devices = std::move(devices);
+  problem.choices.hints.slowdowns = std::move(slowdowns);
+  return proposal_for(std::move(problem));
+}
+
+Rebalancer::Proposal StepRunner::proposal_for(TrainingProblem problem) {
+  require_movable(*setup_.engine.model);
+  problem.choices.micro_batches = static_cast<int>(plan().step.rows.size());
+  const auto next = std::make_shared<TrainingPlan>(problem.plan());
+  return {next->fit.plan, [this, next, problem = std::move(problem)](const Trigger& trigger) {
+            setup_.plan = std::move(*next);
+            setup_.problem = problem;
+            by_evaluation_ = {};
+            engine_.replace({plan().fit.plan, installation(initial_state(setup_.engine.model), false),
+                             trigger, setup_.next_step});
+          }};
+}
+
+void StepRunner::prepare_evaluation(const Examples& examples) {
+  if (setup_.problem.evaluation && signature_of(*setup_.problem.evaluation).matches(examples.tensors)) return;
+  TrainingProblem problem = setup_.problem;
+  problem.evaluation = examples;
+  std::shared_ptr<const TrainingPlan> next = by_evaluation_.find(examples.tensors);
+  if (!next) {
+    next = std::make_shared<const TrainingPlan>(problem.lay_out(plan().fit.plan));
+    if (!next->fit.fits())
+      return rebalancer_.adopt(proposal_for(std::move(problem)), {Rebalance::Reason::shape});
+    by_evaluation_.insert({signature_of(examples), next});
+  }
+  setup_.plan = *next;
+  setup_.problem = std::move(problem);
+  engine_.install(installation(initial_state(setup_.engine.model), false));
+}
+
+double StepRunner::evaluate(const Examples& examples) {
+  prepare_evaluation(examples);
+  std::vector<std::int64_t> all_rows;
+  for (const Round& round : plan().evaluation)
+    all_rows.insert(all_rows.end(), round.rows.begin(), round.rows.end());
+  const std::vector<Tensors> scales = plan().evaluation_loss->scales(examples, all_rows);
+
+  double loss = 0;
+  std::int64_t first_row = 0;
+  std::future<StepResult> previous;
+  for (auto scale = scales.begin(); const Round& round : plan().evaluation) {
+    const auto count = std::ssize(round.rows);
+    auto next = perform(engine_, round, {TraceContext::Kind::evaluation},
+                        {examples, first_row, round.rows, {scale, scale + count}, setup_.seed});
+    if (previous.valid()) loss += previous.get().loss;
+    previous = std::move(next);
+    first_row = std::reduce(round.rows.begin(), round.rows.end(), first_row);
+    scale += count;
+  }
+  return loss + previous.get().loss;
+}
+
+void StepRunner::read(const StateKey& key, const memory::ByteSink& sink) {
+  // Copies agree, but for a statistic that several nodes store, where the last store counts.
+  const auto last_first = plan().state | std::views::reverse;
+  const auto found = std::ranges::find(last_first, key, &StateTensor::key);
+  ensure(found != last_first.end(), "the state that is asked for is on a device");
+  engine_.download(*found, sink);
+}
+
+}  // namespace troupe::pipeline

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "pipeline/runtime/engine.h"
+#include "pipeline/runtime/rebalancer.h"
+#include "pipeline/train/training_config.h"
+
+namespace troupe::pipeline {
+
+struct StepResult {
+  double loss = 0;  ///< Before the update.
+  std::chrono::steady_clock::time_point finished;
+};
+
+/// Runs steps and evaluations on the devices, and changes its plan between them if need be. One thread uses
+/// it.
+class StepRunner final : Immovable, Rebalancer::Subject {
+ public:
+  struct Setup {
+    Engine::Setup engine;  ///< Its plan is filled in.
+    TrainingProblem problem;
+    TrainingPlan plan;
+    StateSource initial_state;
+    std::uint64_t seed = 0;
+    std::chrono::duration<double> slowdown_patience{};
+    std::int64_t next_step = 0;
+    bool resumes = false;  ///< All that training changes comes from a checkpoint.
+  };
+
+  /// Returns once the devices are ready.
+  explicit StepRunner(Setup setup);
+
+  const TrainingPlan& plan() const { return setup_.plan; }
+
+  /// Starts step `number`, counted from 0, which may overlap the one before. `batch` has one batch's rows.
+  std::future<StepResult> step(Examples batch, std::int64_t number, double learning_rate);
+
+  /// Plans for these devices, which take over from the next step on. Throws Refusal, and the present plan
+  /// stays, if none fits.
+  void set_devices(std::vector<Device> devices) { rebalancer_.set_devices(std::move(devices)); }
+
+  /// The loss over all of the examples. It compiles for new shapes, and moves the cuts if they do not fit.
+  double evaluate(const Examples& examples);
+
+  /// Streams a tensor of the plan's state as it is once the steps under way have finished.
+  void read(const StateKey& key, const memory::ByteSink& sink);
+
+  std::vector<StageReport> drain() { return engine_.drain(); }
+
+  /// Any thread may call it, and it waits for nothing.
+  Statistics statistics() const { return engine_.statistics(); }
+
+ private:
+  Fit present() const override { return plan().fit; }
+  Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
+  double predict_seconds(const Plan& plan) const override { return setup_.problem.lay_out(plan).fit.seconds; }
+
+  Rebalancer::Proposal proposal_for(TrainingProblem problem);
+  void prepare_evaluation(const Examples& examples);
+  Installation installation(StateSource source, bool resumes) const;
+
+  Setup setup_;
+  ProgramCache<TrainingPlan> by_evaluation_;  ///< Under the present cuts.
+  Rebalancer rebalancer_{*this, setup_.slowdown_patience, setup_.engine.peers.get()};
+  Engine engine_;
+};
+
+}  // namespace troupe::pipeline

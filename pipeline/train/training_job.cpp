@@ -1,0 +1,156 @@
+#include "pipeline/train/training_job.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "model/export.h"
+#include "pipeline/observe/training_report.h"
+#include "pipeline/runtime/capacities.h"
+
+namespace troupe::pipeline {
+
+TrainingJob::TrainingJob(std::shared_ptr<const graph::Model> model, TrainingConfig config,
+                         std::shared_ptr<Peers> peers, actors::Runtime& runtime)
+    : model_(std::move(model)), config_(std::move(config)), peers_(std::move(peers)), runtime_(runtime) {
+  model_->check_weights();
+  if (!config_.training.checkpoints.folder.empty()) {
+    checkpointer_.emplace(config_.training.checkpoints);
+    checkpointer_->check_loss(config_);
+    history_.first_step = checkpointer_->state().step;
+  }
+  set_devices(config_.choices.devices);
+}
+
+void TrainingJob::set_devices(std::vector<Device> devices) {
+  if (runner_) return runner_->set_devices(std::move(devices));
+  TrainingChoices choices = config_.choices;
+  choices.devices = std::move(devices);
+  if (checkpointer_) checkpointer_->keep_layout(choices);
+  choices.devices = measure_devices(std::move(choices.devices), model_, peers_.get());
+  config_.choices = std::move(choices);
+  if (problem_) problem_->choices.devices = config_.choices.devices;
+  plan_.reset();
+}
+
+void TrainingJob::define(const io::StoredTensors& data, bool is_data_set,
+                         const io::StoredTensors* evaluation) {
+  ensure(steps_started() == history_.first_step, "a job is defined before its first step");
+  runner_.reset();
+  plan_.reset();
+  const graph::Loss loss = config_.loss_for(data);
+  Examples examples = config_.examples_of(*model_, data, loss);
+  const std::int64_t rows = is_data_set ? config_.training.batch_size : examples.batch.rows;
+  problem_ = config_.problem_for(model_, std::move(examples), loss, rows);
+  if (evaluation != nullptr) problem_->evaluation = examples_of(*evaluation);
+  data_check_.emplace(problem_->objective, problem_->examples, problem_->choices.batch_size, false);
+  initial_state_ = initial_state(model_);
+  if (checkpointer_) initial_state_ = checkpointer_->identify(config_, *problem_, std::move(initial_state_));
+}
+
+void TrainingJob::make_plan() {
+  plan_ = problem().plan();
+  if (checkpointer_) checkpointer_->note_plan(*plan_);
+}
+
+StepRunner& TrainingJob::start() {
+  if (failure_) std::rethrow_exception(failure_);
+  if (runner_) return *runner_;
+  if (!plan_) make_plan();
+  const PipelineOptions& options = config_.pipeline;
+  const Engine::Setup engine{model_, {}, options.timeout, runtime_, observer_, peers_};
+  return runner_.emplace(StepRunner::Setup{engine, *problem_, *plan_, initial_state_, config_.training.seed,
+                                           options.slowdown_patience, steps_done(),
+                                           checkpointer_ && checkpointer_->resumes()});
+}
+
+Examples TrainingJob::examples_of(const io::StoredTensors& data) const {
+  return config_.examples_of(*model_, data, problem().objective.loss());
+}
+
+void TrainingJob::check_batch(const Examples& batch, const DataCheck::RowNumber& number) const {
+  data_check_->check(batch, 0, batch.batch.rows, number);
+}
+
+void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_count) {
+  const double rate = config_.learning_rate_at(steps_started(), step_count);
+  StepRunner& runner = start();
+  if (under_way_.empty()) last_finished_ = std::chrono::steady_clock::now();
+  under_way_.push_back(runner.step(std::move(batch), steps_started(), rate));
+}
+
+void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
+  while (under_way_.size() > left) {
+    if (failure_) std::rethrow_exception(failure_);
+    const std::int64_t step = steps_done();
+    try {
+      const auto [loss, finished] = under_way_.front().get();
+      if (!std::isfinite(loss)) {
+        fail(
+            "training has diverged: the loss of step {} is {}; try a lower --lr or --clip-norm, and check "
+            "the data{}",
+            step, loss, checkpointer_ ? ". The last checkpoint is untouched" : "");
+      }
+      history_.losses.push_back(loss);
+      history_.step_seconds.push_back(
+          std::chrono::duration<double>{finished - std::exchange(last_finished_, finished)}.count());
+    } catch (...) {
+      failure_ = std::current_exception();  // The step has left half of its gradients behind.
+      throw;
+    }
+    under_way_.pop_front();
+    if (checkpointer_) checkpointer_->state().step = steps_done();
+    if (listener) listener(step, history_.losses.back(), history_.step_seconds.back());
+  }
+}
+
+double TrainingJob::evaluate(const Examples& examples) {
+  const double loss = start().evaluate(examples);
+  history_.evaluations.emplace_back(steps_done(), loss);
+  return loss;
+}
+
+std::optional<std::filesystem::path> TrainingJob::write_checkpoint(const Examples* bad_data) {
+  if (failure_) std::rethrow_exception(failure_);
+  // The devices would be a step ahead of what the checkpoint says.
+  if (!under_way_.empty()) refuse("a checkpoint cannot be written while a step is under way");
+  return checkpointer_ && runner_ ? checkpointer_->write(*runner_, bad_data) : std::nullopt;
+}
+
+graph::TrainedBytes TrainingJob::trained_bytes(graph::ParameterIndex index) {
+  if (failure_) std::rethrow_exception(failure_);
+  if (!runner_ && steps_done() > 0)
+    refuse("a trainer that resumes has its weights only once it has seen a batch; call `prepare` first");
+  if (!runner_ || !problem_->objective.changed()[index]) return nullptr;
+  return [this, index](const memory::ByteSink& sink) { read_trained(*runner_, *model_, index, sink); };
+}
+
+void TrainingJob::save(const std::filesystem::path& path, const std::vector<std::string>& stages) {
+  Shapes shapes;
+  if (runner_)
+    shapes = bind_rows(problem_->examples.tensors, problem_->examples.batch, plan().step.rows.front()).shapes;
+  modeling::save_model(*model_, path, stages, shapes,
+                       [this](graph::ParameterIndex index) { return trained_bytes(index); });
+}
+
+Tensors TrainingJob::trained_weights() {
+  Tensors weights;
+  for (graph::ParameterIndex index = 0; const graph::ModelParameter& parameter : model_->parameters) {
+    if (const graph::TrainedBytes read = trained_bytes(index++))
+      read(io::sink_into(weights[parameter.name] = Tensor{parameter.type}));
+  }
+  return weights;
+}
+
+Report TrainingJob::report(double other_seconds) {
+  if (!plan_) refuse("there is no plan until the trainer has seen a batch");
+  const std::vector<StageReport> stages = runner_ ? runner_->drain() : std::vector<StageReport>{};
+  Report report = report_of(problem_->objective, plan());
+  history_.trainable = report.training->trainable;
+  report.training = history_;
+  const double seconds =
+      std::reduce(history_.step_seconds.begin(), history_.step_seconds.end(), other_seconds);
+  if (runner_) report.measure(seconds, stages, statistics().rebalances);
+  return report;
+}
+
+}  // namespace troupe::pipeline

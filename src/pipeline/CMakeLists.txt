@@ -1,8 +1,0 @@
-add_subdirectory(schedule)
-add_subdirectory(plan)
-add_subdirectory(run)
-add_subdirectory(train)
-add_subdirectory(ranks)
-add_subdirectory(profile)
-add_subdirectory(report)
-add_subdirectory(api)

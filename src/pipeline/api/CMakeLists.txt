@@ -1,1 +1,0 @@
-troupe_library(pipeline PUBLIC troupe_run PRIVATE troupe_onnx troupe_ranks troupe_report onnx_proto)

@@ -1,1 +1,0 @@
-troupe_library(plan FOLDERS flow layout PUBLIC troupe_graph troupe_io troupe_schedule)

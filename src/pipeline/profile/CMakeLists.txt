@@ -1,1 +1,0 @@
-troupe_library(profile PUBLIC troupe_run)
