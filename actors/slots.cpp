@@ -5,7 +5,7 @@ namespace troupe::actors {
 Completion Slots::take() {
   std::unique_lock lock{mutex_};
   returned_.wait(lock, [&] { return free_ > 0 || are_withdrawn_; });
-  if (are_withdrawn_) throw Cancelled{"the pipeline was shut down"};
+
   return lend();
 }
 
@@ -27,6 +27,7 @@ void Slots::await_all() {
 }
 
 Completion Slots::lend() {
+  if (are_withdrawn_) throw Cancelled{"the pipeline was shut down"};
   --free_;
   return make_completion([this] {
     const std::lock_guard lock{mutex_};

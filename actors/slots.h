@@ -19,7 +19,7 @@ class Slots : Immovable {
   /// again, and throws beyond that.
   Completion borrow();
 
-  /// Ends every wait in `take`, now and later.
+  /// From now on, nobody gets one.
   void withdraw();
 
   /// Waits until all have come back.

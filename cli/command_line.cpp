@@ -53,6 +53,7 @@ class CommandLine {
 
   /// The flags that were typed count over what a checkpoint or a plan has recorded.
   void recall() {
+    arguments_.training.checkpoints.resume &= arguments_.trains;
     recall_settings(arguments_.onnx, arguments_.pipeline, arguments_.training);
     parse();
   }

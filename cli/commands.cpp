@@ -31,7 +31,11 @@ Status run_command(const Arguments& arguments) {
   ProgressBar bar{arguments.quiet};
   const RunResult result =
       Pipeline::run(model_of(arguments), arguments.data, arguments.output, arguments.pipeline,
-                    {.planned = [&](const PlanSummary& plan) { bar.start(plan.notes + plan.text); },
+                    {.planned =
+                         [&](const PlanSummary& plan) {
+                           bar.note(plan.notes + plan.text);
+                           bar.start();
+                         },
                      .progressed = [&](std::int64_t finished,
                                        std::int64_t count) { bar.show(finished, count, "micro-batch"); },
                      .rebalanced = [&](const std::string& line) { bar.note(line); }});
@@ -47,9 +51,12 @@ Status train_command(const Arguments& arguments) {
   std::optional<StopSignals> signals;
   FitOptions options = fit_options_of(arguments);
   options.planned = [&](const PlanSummary& plan) {
-    signals.emplace();
-    bar.start(plan.notes + plan.text);
+    bar.note(plan.notes + plan.text);
     if (trainer.steps_done() > 0) bar.note(fmt::format("Resuming after {}.", in_steps(trainer.steps_done())));
+  };
+  options.loaded = [&] {
+    signals.emplace();
+    bar.start();
   };
   options.stepped = [&](const FitOptions::Step& step) {
     bar.show(step.number + 1, step.count, "step",

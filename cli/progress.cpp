@@ -18,11 +18,6 @@ std::string describe_time(double seconds) {
 ProgressBar::ProgressBar(bool quiet, std::int64_t first)
     : quiet_(quiet), on_terminal_(isatty(STDERR_FILENO) != 0), first_(first) {}
 
-void ProgressBar::start(std::string_view heading) {
-  note(heading);
-  started_ = Clock::now();
-}
-
 void ProgressBar::note(std::string_view line) {
   clear();
   if (!quiet_) fmt::print(stderr, "{}\n", line);

@@ -16,8 +16,9 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
 
-  /// Prints what is about to be done, and times it from now.
-  void start(std::string_view heading);
+  /// The time that is left is judged from now on.
+  void start() { started_ = Clock::now(); }
+
   void note(std::string_view line);
 
   void show(std::int64_t done, std::int64_t total, std::string_view unit, std::string_view detail = {});

@@ -34,6 +34,7 @@ struct FitOptions {
   std::filesystem::path fallback_save;
 
   std::function<void(const PlanSummary&)> planned;  ///< Before any device is loaded.
+  std::function<void()> loaded;                     ///< Before the first step.
   std::function<void(const Step&)> stepped;
   std::function<void(const std::string& line)> rebalanced;
   std::function<void(double loss)> evaluated;

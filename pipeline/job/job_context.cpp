@@ -40,6 +40,8 @@ JobContext::JobContext(const Model& described, PipelineOptions given, const Trai
       options(std::move(given)) {
   if (!(options.timeout.count() > 0)) refuse("the timeout must be above 0 seconds");
   if (options.micro_batches < 0) refuse("the number of micro-batches cannot be {}", options.micro_batches);
+  std::set<std::string> wanted;
+  std::erase_if(options.outputs, [&](const std::string& name) { return !wanted.insert(name).second; });
   options.devices = listed_devices(options, membership.or_default(planner_io.saved_devices()));
   planner_io.settle(options, training != nullptr);
   if (const auto* composed = dynamic_cast<const modeling::ComposedModel*>(model.get())) {

@@ -10,10 +10,10 @@
 namespace troupe::pipeline {
 namespace {
 
-/// One of rank 0's RPCs, which is done when the last copy is let go.
-class Rpc {
+/// Answers one of rank 0's RPCs, which is done when the last copy is let go.
+class Responder {
  public:
-  Rpc(ControlChannel& channel, std::uint64_t number) : channel_(&channel), number_(number) {
+  Responder(ControlChannel& channel, std::uint64_t number) : channel_(&channel), number_(number) {
     if (number != 0)
       completion = actors::make_completion([alone = *this] { alone.reply(message_with(control::DONE)); });
   }
@@ -25,7 +25,7 @@ class Rpc {
 
   void reply(const std::exception_ptr& error) const {
     control::Message message;
-    *message.mutable_job_failure() = encode(error);
+    *message.mutable_invocation_failure() = encode(error);
     reply(std::move(message));
   }
 
@@ -36,10 +36,10 @@ class Rpc {
   std::uint64_t number_;
 };
 
-/// Stands for a job of rank 0's, where its inputs and outputs are.
-class RemoteJob final : public Job {
+/// Stands for an invocation of rank 0's, where its inputs and outputs are.
+class RemoteInvocation final : public Invocation {
  public:
-  explicit RemoteJob(Rpc rpc) : rpc_(std::move(rpc)) {}
+  explicit RemoteInvocation(Responder responder) : responder_(std::move(responder)) {}
 
   Tensor input(std::int64_t /*micro_batch*/, const std::string& /*name*/) override {
     broken("only rank 0 has the caller");
@@ -52,21 +52,21 @@ class RemoteJob final : public Job {
 
  private:
   /// At once, so that it gets there ahead of any error that the skipped work causes on other ranks.
-  void failed(const std::exception_ptr& error) override { rpc_.reply(error); }
+  void failed(const std::exception_ptr& error) override { responder_.reply(error); }
 
-  Rpc rpc_;
+  Responder responder_;
 };
 
 /// The signal at that place in the variant, which answers to the RPC.
-Signal signal_at(std::size_t index, const Rpc& rpc) {
+Signal signal_at(std::size_t index, const Responder& responder) {
   return boost::mp11::mp_with_index<std::variant_size_v<Signal>>(index, [&](auto place) -> Signal {
     std::variant_alternative_t<decltype(place)::value, Signal> signal;
-    if constexpr (requires { signal.completion; }) signal.completion = rpc.completion;
+    if constexpr (requires { signal.completion; }) signal.completion = responder.completion;
     if constexpr (requires { signal.reply; }) {
-      signal.reply = [rpc](const auto& value) {
+      signal.reply = [responder](const auto& value) {
         control::Message message;
         message.set_reply(encode(value).SerializeAsString());
-        rpc.reply(std::move(message));
+        responder.reply(std::move(message));
       };
     }
     return signal;
@@ -91,16 +91,16 @@ class Follower : Immovable {
   }
 
   void obey(const control::Message& message) {
-    const Rpc rpc{channel_, message.rpc()};
+    const Responder responder{channel_, message.rpc()};
     try {
       switch (message.body_case()) {
-        case control::Message::kSignal: return workers_.send(signal_at(message.signal(), rpc));
-        case control::Message::kQuery: return query(message.query(), rpc);
+        case control::Message::kSignal: return workers_.send(signal_at(message.signal(), responder));
+        case control::Message::kQuery: return query(message.query(), responder);
         case control::Message::kStart: return workers_.send(worker_messages::Start{decode(message.start())});
-        case control::Message::kConfigure: return configure(decode(message.configure()), rpc);
-        case control::Message::kLoad: return load(message.load(), rpc);
-        case control::Message::kCommands: return carry_out(message.commands(), rpc);
-        case control::Message::kDownload: return download(decode(message.download()), rpc);
+        case control::Message::kConfigure: return configure(decode(message.configure()), responder);
+        case control::Message::kLoad: return load(message.load(), responder);
+        case control::Message::kCommands: return carry_out(message.commands(), responder);
+        case control::Message::kDownload: return download(decode(message.download()), responder);
         case control::Message::kMigrate: return migrate(message.migrate());
         default: return;
       }
@@ -121,26 +121,27 @@ class Follower : Immovable {
   }
 
   /// A list that is refused leaves a running pipeline as it is.
-  static void query(const control::CapacityQuery& query, const Rpc& rpc) try {
+  static void query(const control::CapacityQuery& query, const Responder& responder) try {
     control::Message message;
     *message.mutable_device() = encode(answer(query));
-    rpc.reply(std::move(message));
+    responder.reply(std::move(message));
   } catch (const Refusal&) {
-    rpc.reply(std::current_exception());
+    responder.reply(std::current_exception());
   }
 
-  void configure(device_messages::Configure configure, const Rpc& rpc) {
-    configure.completion = rpc.completion;
+  void configure(device_messages::Configure configure, const Responder& responder) {
+    configure.completion = responder.completion;
     workers_.send(std::move(configure));
   }
 
-  void load(const control::Load& load, const Rpc& rpc) {
+  void load(const control::Load& load, const Responder& responder) {
     std::erase_if(programs_,
                   [&](const auto& entry) { return std::ranges::count(load.programs(), entry.first) == 0; });
     for (const control::CompileRequest& request : load.compile_requests()) compile(request);
     std::vector<SharedProgram> programs;
     for (const std::uint64_t number : load.programs()) programs.push_back(programs_.at(number));
-    workers_.send(stage_messages::Load{std::move(programs), source_for(load, rpc), rpc.completion});
+    workers_.send(
+        stage_messages::Load{std::move(programs), source_for(load, responder), responder.completion});
   }
 
   void compile(const control::CompileRequest& request) {
@@ -156,17 +157,17 @@ class Follower : Immovable {
   }
 
   /// Only rank 0 opens checkpoints, so the ranks need no file system in common.
-  StateSource source_for(const control::Load& load, const Rpc& rpc) const {
-    return [rpc, exchange = channel_.exchange(), otherwise = initial_state(setup_.model),
+  StateSource source_for(const control::Load& load, const Responder& responder) const {
+    return [responder, exchange = channel_.exchange(), otherwise = initial_state(setup_.model),
             restored = std::vector<bool>(load.restored().begin(), load.restored().end())](
                const StateTensor& tensor) {
-      const memory::ByteSource fetch = [rpc, exchange, tensor](std::size_t offset,
-                                                               std::span<std::byte> part) {
+      const memory::ByteSource fetch = [responder, exchange, tensor](std::size_t offset,
+                                                                     std::span<std::byte> part) {
         control::Message message;
         control::State& wanted = *message.mutable_fetch() = encode(tensor);
         wanted.set_offset(offset);
         wanted.set_size(part.size());
-        rpc.reply(std::move(message));
+        responder.reply(std::move(message));
         exchange->read(0, part);
       };
       if (!restored.empty() && restored[tensor.key.parameter] && tensor.key.kind != StateKey::Kind::gradient)
@@ -176,12 +177,12 @@ class Follower : Immovable {
     };
   }
 
-  void carry_out(const control::Commands& given, const Rpc& rpc) {
-    const auto job = std::make_shared<RemoteJob>(rpc);
-    *job->trace_context = {static_cast<TraceContext::Kind>(given.kind()), given.number(), given.tag()};
-    job->lifetime = observer_->resume(*job->trace_context);
+  void carry_out(const control::Commands& given, const Responder& responder) {
+    const auto invocation = std::make_shared<RemoteInvocation>(responder);
+    *invocation->trace_context = {static_cast<TraceContext::Kind>(given.kind()), given.number(), given.tag()};
+    invocation->lifetime = observer_->resume(*invocation->trace_context);
     if (given.has_failed())
-      job->fail(std::make_exception_ptr(Cancelled{"the job has failed on another rank"}));
+      invocation->fail(std::make_exception_ptr(Cancelled{"the job has failed on another rank"}));
 
     Parts parts;
     for (const control::Part& encoded : given.parts()) {
@@ -190,11 +191,12 @@ class Follower : Immovable {
       parts.push_back(std::make_shared<const Part>(std::move(part)));
     }
     actors::Completion completion;
-    if (job->trace_context->trace_level.timed)
-      completion = actors::make_completion(
-          [=, this, trace_context = job->trace_context] { send_spans(*trace_context, parts, rpc); });
+    if (invocation->trace_context->trace_level.timed)
+      completion = actors::make_completion([=, this, trace_context = invocation->trace_context] {
+        send_spans(*trace_context, parts, responder);
+      });
     const auto batch =
-        std::make_shared<const InFlightBatch>(InFlightBatch{job, given.slot(), std::move(completion)});
+        std::make_shared<const InFlightBatch>(InFlightBatch{invocation, given.slot(), std::move(completion)});
 
     Commands commands;
     for (auto command = given.commands().begin(); command != given.commands().end(); command += 4) {
@@ -204,7 +206,7 @@ class Follower : Immovable {
     workers_.send(worker_messages::Run{given.stage(), std::move(commands)});
   }
 
-  void send_spans(const TraceContext& trace_context, const Parts& parts, const Rpc& rpc) {
+  void send_spans(const TraceContext& trace_context, const Parts& parts, const Responder& responder) {
     std::map<std::pair<const Program*, std::int64_t>, int> places;
     for (int place = 0; const auto& part : parts) places[{part->program.get(), part->micro_batch}] = place++;
     control::Message message;
@@ -223,15 +225,15 @@ class Follower : Immovable {
       }
     }
     spans_.erase(&trace_context);
-    rpc.reply(std::move(message));
+    responder.reply(std::move(message));
   }
 
-  void download(const StateTensor& tensor, const Rpc& rpc) {
+  void download(const StateTensor& tensor, const Responder& responder) {
     const auto sink = [exchange = channel_.exchange()](std::size_t /*offset*/,
                                                        std::span<const std::byte> part) {
       exchange->write(0, part);
     };
-    workers_.send(stage_messages::Download{tensor, sink, rpc.completion});
+    workers_.send(stage_messages::Download{tensor, sink, responder.completion});
   }
 
   void migrate(const control::Migrate& encoded) {

@@ -90,7 +90,7 @@ std::vector<Device> RemoteWorkers::resolve(std::vector<Device> devices, std::spa
     exchange()->await(std::move(answered[rank]), rank);
     channel_->throw_if_failed();
     const control::Message& reply = (*replies)[rank];
-    if (reply.has_job_failure()) refuse("rank {}: {}", rank, reply.job_failure().message());
+    if (reply.has_invocation_failure()) refuse("rank {}: {}", rank, reply.invocation_failure().message());
     devices[rank] = decode(reply.device());
   }
   return devices;
@@ -206,13 +206,13 @@ void RemoteWorkers::forward_batch(int stage, const std::shared_ptr<const InFligh
                                   std::span<const Command> commands) {
   control::Message message;
   control::Commands& encoded = *message.mutable_commands();
-  const TraceContext& trace_context = *batch->job->trace_context;
+  const TraceContext& trace_context = *batch->invocation->trace_context;
   encoded.set_stage(stage);
-  encoded.set_slot(batch->slot);
+  encoded.set_slot(batch->fault_index);
   encoded.set_kind(static_cast<int>(trace_context.kind));
   encoded.set_number(trace_context.number);
   encoded.set_tag(trace_context.tag);
-  encoded.set_has_failed(batch->job->has_failed());
+  encoded.set_has_failed(batch->invocation->has_failed());
 
   Parts parts;
   std::map<const Part*, std::uint64_t> places;
@@ -233,7 +233,8 @@ void RemoteWorkers::forward_batch(int stage, const std::shared_ptr<const InFligh
   }
   ask(plan_->rank_of(stage), std::move(message),
       [this, batch, parts = std::move(parts), plan = plan_](const ControlChannel::Received& reply) {
-        if (reply.message.has_job_failure()) batch->job->fail(decode(reply.message.job_failure()));
+        if (reply.message.has_invocation_failure())
+          batch->invocation->fail(decode(reply.message.invocation_failure()));
         if (reply.message.has_spans()) record(reply, *batch, parts, observer_->share(*plan));
       });
 }
@@ -249,7 +250,7 @@ void RemoteWorkers::record(const ControlChannel::Received& received, const InFli
     for (auto node = span.nodes().begin(); node != span.nodes().end(); node += 2)
       nodes.push_back({static_cast<graph::Origin>(node[0]), time_of(node[1])});
     const Part& part = *parts[span.part()];
-    observer_->record({batch.job->trace_context,
+    observer_->record({batch.invocation->trace_context,
                        plan,
                        part.program,
                        static_cast<Command::Kind>(span.kind()),

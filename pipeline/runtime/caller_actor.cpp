@@ -3,17 +3,17 @@
 namespace troupe::pipeline {
 namespace {
 
-/// The stage waits for the transfer even if the job has failed, so there is always something to send.
+/// The stage waits for the transfer even if the invocation has failed, so there is always something to send.
 Tensor fetch(const Command& command, const Transfer::Piece& piece) {
-  Job& job = *command.batch->job;
+  Invocation& invocation = *command.batch->invocation;
   try {
-    if (!job.has_failed()) {
-      Tensor tensor = job.input(command.part->micro_batch, piece.name);
+    if (!invocation.has_failed()) {
+      Tensor tensor = invocation.input(command.part->micro_batch, piece.name);
       ensure(tensor.type().bytes() == piece.size, "an input has the size that was planned");
       return tensor;
     }
   } catch (...) {
-    job.fail(std::current_exception());
+    invocation.fail(std::current_exception());
   }
   Tensor zeros{{ElementType::uint8, {static_cast<std::int64_t>(piece.size.count())}}};
   std::ranges::fill(zeros.bytes(), std::byte{});
@@ -54,11 +54,11 @@ void CallerActor::collect(Work& work) const {
   message.pieces.resize(names.size());
   message.sink = [&command = work.command, names = std::move(names)](std::size_t piece,
                                                                      std::span<const std::byte> bytes) {
-    Job& job = *command.batch->job;
+    Invocation& invocation = *command.batch->invocation;
     try {
-      if (!job.has_failed()) job.output(command.part->micro_batch, *names[piece], bytes);
+      if (!invocation.has_failed()) invocation.output(command.part->micro_batch, *names[piece], bytes);
     } catch (...) {
-      job.fail(std::current_exception());
+      invocation.fail(std::current_exception());
     }
   };
   work.action = Work::Receive{worker_map_.of_stage(transfer.from), std::move(message)};

@@ -5,8 +5,8 @@
 
 namespace troupe::pipeline {
 
-/// The caller's end of transfers. It fetches inputs from jobs and hands them their outputs, over the same
-/// links that stages use.
+/// The caller's end of transfers. It fetches inputs from invocations and hands them their outputs, over the
+/// same links that stages use.
 class CallerActor final : public actors::Actor<Commands> {
  public:
   CallerActor(actors::Context context, const WorkerMap& worker_map, DeviceActor& device)

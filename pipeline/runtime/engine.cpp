@@ -57,7 +57,7 @@ Engine::~Engine() {
 }
 
 void Engine::submit(std::shared_ptr<Submission> submission) {
-  submission->job->lifetime = observer_->begin(*submission->job->trace_context);
+  submission->invocation->lifetime = observer_->begin(*submission->invocation->trace_context);
   scheduler_.send(scheduler_messages::Submit{std::move(submission)});
 }
 

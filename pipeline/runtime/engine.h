@@ -18,8 +18,8 @@ class Engine : Immovable {
 
   Engine(const Setup& setup, std::unique_ptr<AdmissionPolicy> policy);
 
-  /// Cancels unfinished jobs, and waits for the devices to let go. Once the pipeline has failed, or stalls
-  /// meanwhile, it waits only for `device_patience`, and leaves behind what is still in use.
+  /// Cancels unfinished invocations, and waits for the devices to let go. Once the pipeline has failed, or
+  /// stalls meanwhile, it waits only for `device_patience`, and leaves behind what is still in use.
   ~Engine();
 
   // These return at once.

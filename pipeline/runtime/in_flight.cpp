@@ -6,11 +6,12 @@ actors::Completion InFlight::next_completion() {
   return actors::make_completion([completed = completed_, number = next_number_++] { completed(number); });
 }
 
-std::shared_ptr<const InFlightBatch> InFlight::add_batch(std::shared_ptr<ActiveJob> job, int slot_count) {
-  const auto slot = static_cast<int>(next_number_ % slot_count);
-  const ActiveJob& active = *(batches_[next_number_] = std::move(job));
+std::shared_ptr<const InFlightBatch> InFlight::add_batch(std::shared_ptr<ActiveInvocation> invocation,
+                                                         int slot_count) {
+  const auto fault_index = static_cast<int>(next_number_ % slot_count);
+  const ActiveInvocation& active = *(batches_[next_number_] = std::move(invocation));
   return std::make_shared<const InFlightBatch>(
-      InFlightBatch{active.submission->job, slot, next_completion()});
+      InFlightBatch{active.submission->invocation, fault_index, next_completion()});
 }
 
 actors::Completion InFlight::add_barrier() {
@@ -24,21 +25,21 @@ bool InFlight::remove(std::uint64_t number) {
   return true;
 }
 
-void InFlight::fail_jobs(const std::exception_ptr& error) const {
-  for (const auto& [number, active] : batches_) active->job().fail(error);
+void InFlight::fail_invocations(const std::exception_ptr& error) const {
+  for (const auto& [number, active] : batches_) active->invocation().fail(error);
 }
 
 void InFlight::abandon(const std::exception_ptr& cause) {
   for (const auto& [number, active] : batches_) active->cause = cause;
-  fail_jobs(cause);
+  fail_invocations(cause);
   batches_.clear();
   barrier_.reset();
 }
 
 std::exception_ptr InFlight::lasting_failure() const {
   for (const auto& [number, active] : batches_) {
-    if (active->job().has_failed() && std::exchange(active->was_seen_failed, true))
-      return active->job().error();
+    if (active->invocation().has_failed() && std::exchange(active->was_seen_failed, true))
+      return active->invocation().error();
   }
   return nullptr;
 }

@@ -6,26 +6,28 @@
 
 namespace troupe::pipeline {
 
-/// A job for the scheduler. Each AdmissionPolicy derives its own, which says what to run for it.
+/// An invocation for the scheduler. Each AdmissionPolicy derives its own, which says what to run for it.
 struct Submission : Immovable {
-  explicit Submission(std::shared_ptr<Job> submitted) : job(std::move(submitted)) {}
+  explicit Submission(std::shared_ptr<Invocation> submitted) : invocation(std::move(submitted)) {}
   virtual ~Submission() = default;
 
-  std::shared_ptr<Job> job;
+  std::shared_ptr<Invocation> invocation;
 };
 
-/// A submission that the scheduler has taken. It finishes the job once the queue and its last batch let go.
-struct ActiveJob : Immovable {
-  explicit ActiveJob(std::shared_ptr<Submission> taken) : submission(std::move(taken)) {}
-  ~ActiveJob() {
-    job().lifetime.reset();
-    job().finish(cause ? cause : job().error());
+/// A submission that the scheduler has taken. It finishes the invocation once the queue and its last batch
+/// let go.
+struct ActiveInvocation : Immovable {
+  explicit ActiveInvocation(std::shared_ptr<Submission> taken) : submission(std::move(taken)) {}
+  ~ActiveInvocation() {
+    invocation().lifetime.reset();
+    invocation().finish(cause ? cause : invocation().error());
   }
 
-  Job& job() const { return *submission->job; }
+  Invocation& invocation() const { return *submission->invocation; }
 
   std::shared_ptr<Submission> submission;
-  std::exception_ptr cause;  ///< The pipeline's failure, which may have made the job's own out of garbage.
+  std::exception_ptr
+      cause;  ///< The pipeline's failure, which may have made the invocation's own out of garbage.
   bool was_seen_failed = false;
 };
 
@@ -41,26 +43,27 @@ class InFlight : Immovable {
   std::uint64_t next_number() const { return next_number_; }
 
   /// There are fewer than `slot_count` batches in flight.
-  std::shared_ptr<const InFlightBatch> add_batch(std::shared_ptr<ActiveJob> job, int slot_count);
+  std::shared_ptr<const InFlightBatch> add_batch(std::shared_ptr<ActiveInvocation> invocation,
+                                                 int slot_count);
   actors::Completion add_barrier();
 
   /// Returns whether it was still there.
   bool remove(std::uint64_t number);
 
   /// Their batches go on, but compute no more.
-  void fail_jobs(const std::exception_ptr& error) const;
+  void fail_invocations(const std::exception_ptr& error) const;
 
-  /// Ends the jobs now, since nothing can be counted on to come back.
+  /// Ends the invocations now, since nothing can be counted on to come back.
   void abandon(const std::exception_ptr& cause);
 
-  /// The error of a job that had failed at the last call too.
+  /// The error of an invocation that had failed at the last call too.
   std::exception_ptr lasting_failure() const;
 
  private:
   actors::Completion next_completion();
 
   actors::Address<std::uint64_t> completed_;
-  std::map<std::uint64_t, std::shared_ptr<ActiveJob>> batches_;
+  std::map<std::uint64_t, std::shared_ptr<ActiveInvocation>> batches_;
   std::optional<std::uint64_t> barrier_;
   std::uint64_t next_number_ = 0;
 };

@@ -17,7 +17,7 @@ class Lifecycle : Immovable {
 
   State state() const { return state_; }
 
-  /// Until it has, devices are watched, and an error fails it.
+  /// Until it has ended, devices are watched, and an error fails it.
   bool has_ended() const { return state_ == State::failed || state_ == State::closed; }
   bool takes_work() const { return error_ == nullptr; }
 

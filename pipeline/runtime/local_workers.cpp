@@ -65,6 +65,7 @@ void LocalWorkers::keep(DetachedState detached, const actors::Address<DetachedSt
 }
 
 void LocalWorkers::handle(worker_messages::Start& start) {
+  network_.reset();
   actors_ = std::make_unique<Actors>(setup_, std::move(start.plan));
 }
 

@@ -17,7 +17,7 @@ Scheduler::Scheduler(actors::Context context, std::unique_ptr<WorkerGroup> worke
 }
 
 void Scheduler::receive(scheduler_messages::Submit& submit) {
-  enqueue(std::make_shared<ActiveJob>(std::move(submit.submission)));
+  enqueue(std::make_shared<ActiveInvocation>(std::move(submit.submission)));
 }
 
 void Scheduler::receive(Installation& installation) {
@@ -59,15 +59,15 @@ void Scheduler::receive(scheduler_messages::Replace& replace) {
                                            now - std::max(trigger.noticed, last_batch_completed_), now});
         });
       }});
-  for (Entry& job : redirected) enqueue(std::move(job));
+  for (Entry& invocation : redirected) enqueue(std::move(invocation));
 }
 
-/// Takes from the end of the queue the jobs that can go on under the new plan, even half-way.
+/// Takes from the end of the queue the invocations that can go on under the new plan, even half-way.
 std::deque<Scheduler::Entry> Scheduler::take_redirected(const scheduler_messages::Replace& replace) {
   std::deque<Entry> redirected;
   for (; replace.redirect && !queue_.empty(); queue_.pop_back()) {
-    const auto* job = std::get_if<std::shared_ptr<ActiveJob>>(&queue_.back());
-    if (job == nullptr || !replace.redirect(*(*job)->submission)) break;
+    const auto* invocation = std::get_if<std::shared_ptr<ActiveInvocation>>(&queue_.back());
+    if (invocation == nullptr || !replace.redirect(*(*invocation)->submission)) break;
     redirected.push_front(std::move(queue_.back()));
   }
   return redirected;
@@ -90,7 +90,7 @@ void Scheduler::receive(scheduler_messages::Stop& stop) {
   stopped_ = stop.reply;
   if (lifecycle_.takes_work()) {
     lifecycle_.begin_closing();
-    in_flight_.fail_jobs(lifecycle_.error());
+    in_flight_.fail_invocations(lifecycle_.error());
     abandon_queue();
   }
   enqueue_closing();
@@ -118,12 +118,13 @@ void Scheduler::enqueue(Barriers barriers) {
 }
 
 void Scheduler::abandon(Entry& entry) const {
-  std::visit(
-      Overloaded{[&](const Barrier& barrier) {
-                   if (barrier.abandon) barrier.abandon(lifecycle_.error());
-                 },
-                 [&](const std::shared_ptr<ActiveJob>& active) { active->job().fail(lifecycle_.error()); }},
-      entry);
+  std::visit(Overloaded{[&](const Barrier& barrier) {
+                          if (barrier.abandon) barrier.abandon(lifecycle_.error());
+                        },
+                        [&](const std::shared_ptr<ActiveInvocation>& active) {
+                          active->invocation().fail(lifecycle_.error());
+                        }},
+             entry);
 }
 
 void Scheduler::abandon_queue() {
@@ -132,6 +133,7 @@ void Scheduler::abandon_queue() {
 
 void Scheduler::receive(scheduler_messages::Completed& completed) {
   const bool is_batch = in_flight_.barrier() != completed.number;
+  // With an invocation's last batch goes its ActiveInvocation, which finishes it.
   if (!in_flight_.remove(completed.number)) return;
   if (is_batch) {
     snapshot_.write([](Statistics& statistics) { ++statistics.finished_count; });
@@ -155,16 +157,16 @@ void Scheduler::advance() {
   watch();
   refresh_reports();
   snapshot_.write([this](Statistics& statistics) {
-    const auto is_job = [](const Entry& entry) { return !std::holds_alternative<Barrier>(entry); };
-    statistics.queued_count = static_cast<int>(std::ranges::count_if(queue_, is_job));
+    const auto is_invocation = [](const Entry& entry) { return !std::holds_alternative<Barrier>(entry); };
+    statistics.queued_count = static_cast<int>(std::ranges::count_if(queue_, is_invocation));
     statistics.in_flight_count = in_flight_.batch_count();
   });
 }
 
-bool Scheduler::start(const std::shared_ptr<ActiveJob>& job) {
+bool Scheduler::start(const std::shared_ptr<ActiveInvocation>& invocation) {
   ensure(lifecycle_.state() == Lifecycle::State::running,
-         "programs are loaded before their jobs are admitted");
-  return policy_->admit(job, in_flight_, *workers_);
+         "programs are loaded before their invocations are admitted");
+  return policy_->admit(invocation, in_flight_, *workers_);
 }
 
 bool Scheduler::start(const Barrier& barrier) {

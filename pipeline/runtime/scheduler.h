@@ -17,7 +17,7 @@ struct Replace {
   Trigger trigger;
   std::optional<std::int64_t> step;  ///< For the record. By default, the number of batches so far.
 
-  /// If it is set, it changes a waiting job so that it goes on under the new plan, or returns false.
+  /// If it is set, it changes a waiting invocation so that it goes on under the new plan, or returns false.
   std::function<bool(Submission&)> redirect;
 };
 
@@ -45,19 +45,19 @@ struct Failed {
 
 struct WatchDevices {};
 
-struct WatchJobs {};
+struct WatchInvocations {};
 
 }  // namespace scheduler_messages
 
-/// Takes jobs and barriers in the order in which they were asked for. The policy admits the jobs, the life
-/// cycle says whether any are taken, and the watchdog tells a stall from slow work. An error in any worker
-/// fails the pipeline: all work, present and future, ends with that error.
+/// Takes invocations and barriers in the order in which they were asked for. The policy admits the
+/// invocations, the life cycle says whether any are taken, and the watchdog tells a stall from slow work. An
+/// error in any worker fails the pipeline: all work, present and future, ends with that error.
 class Scheduler final
     : public actors::Actor<Installation, scheduler_messages::Replace, scheduler_messages::Submit,
                            stage_messages::Download, scheduler_messages::Drain, scheduler_messages::Stop,
                            scheduler_messages::Completed, scheduler_messages::Failed,
-                           scheduler_messages::WatchDevices, scheduler_messages::WatchJobs, StageReport,
-                           Progress> {
+                           scheduler_messages::WatchDevices, scheduler_messages::WatchInvocations,
+                           StageReport, Progress> {
  public:
   Scheduler(actors::Context context, std::unique_ptr<WorkerGroup> workers, Plan plan,
             std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout);
@@ -69,7 +69,7 @@ class Scheduler final
   std::future<void> ending() { return lifecycle_.ending(); }
 
  private:
-  using Entry = std::variant<std::shared_ptr<ActiveJob>, Barrier>;
+  using Entry = std::variant<std::shared_ptr<ActiveInvocation>, Barrier>;
 
   void receive(Installation& installation) override;
   void receive(scheduler_messages::Replace& replace) override;
@@ -88,7 +88,7 @@ class Scheduler final
   std::deque<Entry> take_redirected(const scheduler_messages::Replace& replace);
 
   void advance();
-  bool start(const std::shared_ptr<ActiveJob>& job);
+  bool start(const std::shared_ptr<ActiveInvocation>& invocation);
   bool start(const Barrier& barrier);
   void load(Installation installation);
   void publish_plan();
@@ -98,7 +98,7 @@ class Scheduler final
   // supervision.cpp has these.
   void receive(scheduler_messages::Failed& failed) override;
   void receive(scheduler_messages::WatchDevices& watch) override;
-  void receive(scheduler_messages::WatchJobs& watch) override;
+  void receive(scheduler_messages::WatchInvocations& watch) override;
   void receive(Progress& progress) override { watchdog_.note(std::move(progress)); }
   void watch();
   void fail_pipeline(std::exception_ptr error, bool logs_waits);
@@ -114,7 +114,7 @@ class Scheduler final
   InFlight in_flight_{[this](std::uint64_t number) { send(scheduler_messages::Completed{number}); }};
   std::chrono::steady_clock::time_point last_batch_completed_;
   bool is_watching_devices_ = false;
-  bool is_watching_jobs_ = false;
+  bool is_watching_invocations_ = false;
   std::atomic<bool> has_loaded_ = false;  ///< A stage has begun on another tensor since the last watch.
   int awaited_report_count_ = 0;
   bool reports_are_stale_ = false;

@@ -9,9 +9,9 @@ void Scheduler::watch() {
   if (lifecycle_.has_ended() || in_flight_.empty()) return;
   if (!std::exchange(is_watching_devices_, true))
     remind(watchdog_.period(), scheduler_messages::WatchDevices{});
-  if (policy_->fails_with_its_jobs() && in_flight_.batch_count() > 0 &&
-      !std::exchange(is_watching_jobs_, true))
-    remind(std::chrono::milliseconds{500}, scheduler_messages::WatchJobs{});
+  if (policy_->fails_with_its_invocations() && in_flight_.batch_count() > 0 &&
+      !std::exchange(is_watching_invocations_, true))
+    remind(std::chrono::milliseconds{500}, scheduler_messages::WatchInvocations{});
 }
 
 void Scheduler::receive(scheduler_messages::WatchDevices& /*watch*/) {
@@ -26,8 +26,8 @@ void Scheduler::receive(scheduler_messages::WatchDevices& /*watch*/) {
   watch();
 }
 
-void Scheduler::receive(scheduler_messages::WatchJobs& /*watch*/) {
-  is_watching_jobs_ = false;
+void Scheduler::receive(scheduler_messages::WatchInvocations& /*watch*/) {
+  is_watching_invocations_ = false;
   if (lifecycle_.has_ended()) return;
   if (std::exception_ptr error = in_flight_.lasting_failure()) return fail_pipeline(std::move(error), true);
   watch();

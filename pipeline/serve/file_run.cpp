@@ -1,7 +1,9 @@
 // One request from files to a file, and the plan and the profile for one.
 
+#include "base/text.h"
 #include "io/tensor_writer.h"
 #include "memory/devices.h"
+#include "model/composed_model.h"
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/job_data.h"
 #include "pipeline/plan/fit_suggestions.h"
@@ -44,6 +46,11 @@ RunResult run_to_file(JobContext& context, const JobData& data, const std::files
   Server server{context.model, context.options, actors::threads(), for_one_request(context),
                 context.membership.peers()};
   const auto executable = data.explaining([&] { return server.prepare(data.tensors()); });
+  for (const BatchSplit::Output& output : executable->batch_split.outputs) {
+    if (!output.name.starts_with(modeling::row_count_prefix)) continue;
+    refuse("a stage counts the rows of {} as it runs, so they cannot be streamed to a file; use `submit`",
+           quote(output.name.substr(modeling::row_count_prefix.size())));
+  }
   context.planner_io.write(context.options, server.fit().plan, *executable, *server.deployment());
   if (listener.planned) listener.planned(context.summary_of(server.report()));
 

@@ -9,8 +9,8 @@
 #include "model/composed_model.h"
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/stage_statistics.h"
-#include "pipeline/serve/callbacks.h"
 #include "pipeline/serve/results.h"
+#include "pipeline/serve/serial_queue.h"
 #include "pipeline/serve/server.h"
 
 namespace troupe {
@@ -63,7 +63,7 @@ class Pipeline::Implementation {
 
   /// A callback may be submitting, so the server goes only once callbacks know not to.
   ~Implementation() {
-    is_closing_ = true;
+    stop_taking_requests();
     slots_.withdraw();
     posted_.flush();
     callbacks_.flush();
@@ -75,20 +75,16 @@ class Pipeline::Implementation {
   }
 
   void prepare(const Tensors& example) {
-    const auto executable = server_.prepare(readable(example));
-    const std::lock_guard lock{files_mutex_};
-    context_.planner_io.write(context_.options, server_.fit().plan, *executable, *server_.deployment());
-    owes_plan_ = false;
+    const actors::Completion slot = take_slot();  // So that `close` waits for it.
+    load_for(example);
   }
 
   void submit(const Tensors& inputs, Callback callback, RequestOptions options) {
-    require_open();
-    // Slots come back through a callback's thread, so it cannot wait for one.
-    actors::Completion slot = pipeline::Callbacks::is_calling() ? slots_.borrow() : slots_.take();
-    start(std::move(slot), inputs, std::move(callback), std::move(options));
+    start(take_slot(), inputs, std::move(callback), std::move(options));
   }
 
   void post(Tensors inputs, Callback callback, RequestOptions options) {
+    const std::lock_guard lock{posting_mutex_};
     require_open();
     const auto request = std::make_shared<PostedRequest>();
     request->inputs = std::move(inputs);
@@ -110,11 +106,12 @@ class Pipeline::Implementation {
   }
 
   void close() {
-    if (pipeline::Callbacks::is_calling())
+    if (pipeline::SerialQueue::is_current_thread())
       refuse("a callback cannot close a pipeline, which waits for callbacks");
     const std::lock_guard lock{closing_mutex_};
-    is_closing_ = true;
+    stop_taking_requests();
     posted_.flush();
+    slots_.withdraw();
     slots_.await_all();
     callbacks_.flush();
     watcher_ = {};
@@ -126,25 +123,48 @@ class Pipeline::Implementation {
     server_.set_devices(context_.membership.or_default(std::move(devices)));
   }
 
-  std::map<std::string, Device> output_devices() const { return server_.output_devices(); }
+  std::map<std::string, Device> output_devices() const {
+    std::map<std::string, Device> devices = server_.output_devices();
+    std::erase_if(devices,
+                  [](const auto& entry) { return entry.first.starts_with(modeling::row_count_prefix); });
+    return devices;
+  }
 
   std::vector<StageStatistics> statistics() const {
     return stage_statistics(server_.statistics(), *context_.model);
   }
 
  private:
-/// A request that has been posted. Whoever takes it first ends it: the thread that submits, or a
-/// cancellation.
-struct PostedRequest {
-  Tensors inputs;
-  Callback callback;
-  RequestOptions options;
-  std::atomic<bool> is_taken = false;
-  std::optional<std::stop_callback<std::function<void()>>> on_cancellation;
-};
+  /// A request that has been posted. Whoever takes it first ends it: the thread that submits, or a
+  /// cancellation.
+  struct PostedRequest {
+    Tensors inputs;
+    Callback callback;
+    RequestOptions options;
+    std::atomic<bool> is_taken = false;
+    std::optional<std::stop_callback<std::function<void()>>> on_cancellation;
+  };
 
   void require_open() const {
     if (is_closing_) throw Cancelled{"the pipeline is shutting down"};
+  }
+
+  void stop_taking_requests() {
+    const std::lock_guard lock{posting_mutex_};
+    is_closing_ = true;
+  }
+
+  /// Slots come back through a callback's thread, so that cannot wait for one.
+  actors::Completion take_slot() {
+    require_open();
+    return pipeline::SerialQueue::is_current_thread() ? slots_.borrow() : slots_.take();
+  }
+
+  void load_for(const Tensors& example) {
+    const auto executable = server_.prepare(readable(example));
+    const std::lock_guard lock{files_mutex_};
+    context_.planner_io.write(context_.options, server_.fit().plan, *executable, *server_.deployment());
+    owes_plan_ = false;
   }
 
   void start(actors::Completion taken, const Tensors& inputs, Callback callback, RequestOptions options) {
@@ -161,7 +181,7 @@ struct PostedRequest {
       });
     };
     try {
-      if (owes_plan_) prepare(inputs);
+      if (owes_plan_) load_for(inputs);
       server_.submit(
           {.inputs = readable(inputs),
            .open_outputs = [results](const io::TensorTypes& types) { return results->open(types); },
@@ -210,10 +230,11 @@ struct PostedRequest {
   std::mutex files_mutex_;
   std::atomic<bool> owes_plan_ = context_.planner_io.writes_any();
   std::mutex closing_mutex_;
+  std::mutex posting_mutex_;  ///< What is posted before the pipeline closes is also queued before.
   std::atomic<bool> is_closing_ = false;
   actors::Slots slots_{requests_in_flight_max};
-  pipeline::Callbacks callbacks_{"callbacks"};
-  pipeline::Callbacks posted_{"submitter"};
+  pipeline::SerialQueue callbacks_{"callbacks"};
+  pipeline::SerialQueue posted_{"submitter"};
   pipeline::Server server_{context_.model, context_.options, actors::threads(), context_.planner_io.hints(),
                            context_.membership.peers()};
   std::jthread watcher_;

@@ -21,9 +21,9 @@ Tensor padded(const Tensor& tensor, std::int64_t rows) {
   return result;
 }
 
-class RequestJob final : public Job {
+class RequestInvocation final : public Invocation {
  public:
-  RequestJob(Request request, std::shared_ptr<const Executable> executable, const Plan* plan)
+  RequestInvocation(Request request, std::shared_ptr<const Executable> executable, const Plan* plan)
       : request_(std::move(request)),
         executable_(std::move(executable)),
         batch_split_(executable_->batch_split),
@@ -127,9 +127,10 @@ class RequestJob final : public Job {
 
 }  // namespace
 
-std::shared_ptr<Job> make_request_job(Request request, std::shared_ptr<const Executable> executable,
-                                      const Plan* plan) {
-  return std::make_shared<RequestJob>(std::move(request), std::move(executable), plan);
+std::shared_ptr<Invocation> make_request_invocation(Request request,
+                                                    std::shared_ptr<const Executable> executable,
+                                                    const Plan* plan) {
+  return std::make_shared<RequestInvocation>(std::move(request), std::move(executable), plan);
 }
 
 }  // namespace troupe::pipeline

@@ -3,7 +3,7 @@
 #include <stop_token>
 
 #include "pipeline/plan/serving.h"
-#include "pipeline/runtime/device/job.h"
+#include "pipeline/runtime/device/invocation.h"
 
 namespace troupe::pipeline {
 
@@ -38,7 +38,8 @@ struct Request {
 
 /// If the request has tensors on GPUs, `plan` must hold until it has ended. It is null if the
 /// stages are in other processes, out of those tensors' reach.
-std::shared_ptr<Job> make_request_job(Request request, std::shared_ptr<const Executable> executable,
-                                      const Plan* plan);
+std::shared_ptr<Invocation> make_request_invocation(Request request,
+                                                    std::shared_ptr<const Executable> executable,
+                                                    const Plan* plan);
 
 }  // namespace troupe::pipeline

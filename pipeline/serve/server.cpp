@@ -30,8 +30,8 @@ void Server::submit(Request request) {
   if (engine_) rebalancer_.review(engine_->statistics());
   const auto found = executable_for(request.inputs);
   has_gpu_tensors_ |= !request.gpu_inputs.empty() || !request.gpu_outputs.empty();
-  auto job = make_request_job(std::move(request), found, peers_ ? nullptr : &planner_->plan());
-  engine_->submit(std::make_shared<RequestSubmission>(std::move(job), found, installed_));
+  auto invocation = make_request_invocation(std::move(request), found, peers_ ? nullptr : &planner_->plan());
+  engine_->submit(std::make_shared<RequestSubmission>(std::move(invocation), found, installed_));
 }
 
 void Server::set_devices(std::vector<Device> devices) {

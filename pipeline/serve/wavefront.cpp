@@ -4,7 +4,7 @@ namespace troupe::pipeline {
 namespace {
 
 /// The most stages that a transfer goes forward by. The caller is taken to be at both ends.
-int longest_leap(const Program& program) {
+int longest_skip(const Program& program) {
   const int last = static_cast<int>(program.tasks_of_stage.size()) - 1;
   int longest = 0;
   for (const Transfer& transfer : program.transfers) {
@@ -28,16 +28,17 @@ std::function<bool(Submission&)> redirecting(Redirects redirects,
   };
 }
 
-bool Wavefront::admit(const std::shared_ptr<ActiveJob>& job, InFlight& in_flight, WorkerGroup& workers) {
-  auto& request = dynamic_cast<RequestSubmission&>(*job->submission);
+bool Wavefront::admit(const std::shared_ptr<ActiveInvocation>& invocation, InFlight& in_flight,
+                      WorkerGroup& workers) {
+  auto& request = dynamic_cast<RequestSubmission&>(*invocation->submission);
   const Executable& executable = *request.executable;
   const int slot_count = in_flight_max(workers.plan());
   for (std::int64_t& index = request.admitted_count;
-       index < executable.batch_split.count() && !request.job->has_failed(); ++index) {
+       index < executable.batch_split.count() && !request.invocation->has_failed(); ++index) {
     if (in_flight.batch_count() == slot_count) return false;
     auto part = std::make_shared<const Part>(
         request.deployment->rings.part(executable.program_of(index), index, in_flight.next_number()));
-    micro_batches_.push_front({std::move(part), in_flight.add_batch(job, slot_count)});
+    micro_batches_.push_front({std::move(part), in_flight.add_batch(invocation, slot_count)});
     tick(workers);
   }
   return true;
@@ -47,13 +48,14 @@ void Wavefront::flush(WorkerGroup& workers) {
   while (!micro_batches_.empty()) tick(workers);
 }
 
-// A value that skips stages is received only after all that its receiver was told to send before. So of
-// micro-batches that went on alone, just two can be within its leap, and more gain by waiting for later ones.
+// A value that skips stages is received only after all that its receiver was told to send before. So of the
+// micro-batches that went on alone, at most two are within any `skip + 1` stages, and 2 * stages / (skip + 1)
+// fill the pipeline. Any more gain by waiting for later requests to join them.
 void Wavefront::idle(const InFlight& in_flight, WorkerGroup& workers) {
   while (!micro_batches_.empty()) {
-    const int leap = longest_leap(*micro_batches_.back().part->program);
+    const int skip = longest_skip(*micro_batches_.back().part->program);
     const int ahead = in_flight.batch_count() - static_cast<int>(micro_batches_.size());
-    if (leap > 1 && ahead * (leap + 1) >= 2 * workers.plan().stage_count()) return;
+    if (skip > 1 && ahead * (skip + 1) >= 2 * workers.plan().stage_count()) return;
     tick(workers);
   }
 }

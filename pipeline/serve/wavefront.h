@@ -9,7 +9,7 @@ namespace troupe::pipeline {
 
 /// A request, whose micro-batches stream through the deployment that is installed when their turn comes.
 struct RequestSubmission final : Submission {
-  RequestSubmission(std::shared_ptr<Job> submitted, std::shared_ptr<const Executable> compiled,
+  RequestSubmission(std::shared_ptr<Invocation> submitted, std::shared_ptr<const Executable> compiled,
                     std::shared_ptr<const Deployment> installed)
       : Submission(std::move(submitted)), executable(std::move(compiled)), deployment(std::move(installed)) {}
 
@@ -26,7 +26,8 @@ std::function<bool(Submission&)> redirecting(Redirects redirects,
 /// on, so a stage receives the next while it computes one, and nothing waits for a request that has not come.
 class Wavefront final : public AdmissionPolicy {
  public:
-  bool admit(const std::shared_ptr<ActiveJob>& job, InFlight& in_flight, WorkerGroup& workers) override;
+  bool admit(const std::shared_ptr<ActiveInvocation>& invocation, InFlight& in_flight,
+             WorkerGroup& workers) override;
   void idle(const InFlight& in_flight, WorkerGroup& workers) override;
   void flush(WorkerGroup& workers) override;
   void reset() override { micro_batches_.clear(); }

@@ -8,7 +8,7 @@ namespace troupe::pipeline {
 namespace {
 
 /// Feeds a round's micro-batches, and adds up their losses.
-class RoundJob final : public Job {
+class RoundInvocation final : public Invocation {
  public:
   struct Feed {
     Examples examples;
@@ -20,7 +20,7 @@ class RoundJob final : public Job {
     double learning_rate = 0;
   };
 
-  explicit RoundJob(Feed feed)
+  explicit RoundInvocation(Feed feed)
       : feed_(std::move(feed)), starts_(feed_.rows.size()), losses_(feed_.rows.size()) {
     std::exclusive_scan(feed_.rows.begin(), feed_.rows.end(), starts_.begin(), feed_.first_row);
   }
@@ -64,11 +64,11 @@ class RoundJob final : public Job {
 };
 
 std::future<StepResult> perform(Engine& engine, const Round& round, const TraceContext& trace_context,
-                                RoundJob::Feed feed) {
-  const auto job = std::make_shared<RoundJob>(std::move(feed));
-  *job->trace_context = trace_context;
-  std::future<StepResult> result = job->result();
-  engine.submit(std::make_shared<StepSubmission>(job, round.global_order));
+                                RoundInvocation::Feed feed) {
+  const auto invocation = std::make_shared<RoundInvocation>(std::move(feed));
+  *invocation->trace_context = trace_context;
+  std::future<StepResult> result = invocation->result();
+  engine.submit(std::make_shared<StepSubmission>(invocation, round.global_order));
   return result;
 }
 

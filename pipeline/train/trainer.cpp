@@ -109,6 +109,7 @@ class Trainer::Implementation {
     if (options.planned) options.planned(summary());
 
     start();
+    if (options.loaded) options.loaded();
     const auto started = std::chrono::steady_clock::now();
     has_unfinished_fit_ = true;
     FitResult result{.is_finished = loop->run(), .step_count = loop->step_count()};

@@ -22,7 +22,11 @@ TrainingJob::TrainingJob(std::shared_ptr<const graph::Model> model, TrainingConf
 }
 
 void TrainingJob::set_devices(std::vector<Device> devices) {
-  if (runner_) return runner_->set_devices(std::move(devices));
+  if (runner_) {
+    runner_->set_devices(std::move(devices));
+    config_.choices.devices = plan().fit.plan.devices;  // For a job that is defined anew.
+    return;
+  }
   TrainingChoices choices = config_.choices;
   choices.devices = std::move(devices);
   if (checkpointer_) checkpointer_->keep_layout(choices);

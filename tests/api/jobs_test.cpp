@@ -73,6 +73,22 @@ TEST_F(Jobs, EvaluationOfAnySizeLeavesTrainingAsItWas) {
   }
 }
 
+TEST_F(Jobs, DevicesThatAreSetStayWhenTheJobIsPlannedAnew) {
+  Trainer trainer{model, on_hosts(1, 2), {.steps = 1}};
+  trainer.prepare(examples(4, 1));
+  trainer.set_devices(on_hosts(3).devices);
+  std::size_t device_count = 0;
+  trainer.fit({.tensors = examples(8, 1)},
+              {.planned = [&](const PlanSummary& plan) { device_count = plan.devices.size(); }});
+  EXPECT_EQ(device_count, 3);
+}
+
+TEST_F(Jobs, RunTakesAnOutputThatIsNamedTwiceOnce) {
+  const RunResult result =
+      Pipeline::run(model, {.tensors = examples(2, 1)}, folder / "y.npy", {.outputs = {"y", "y"}});
+  EXPECT_EQ(result.outputs.size(), 1);
+}
+
 TEST_F(Jobs, StepsResumeWithTheOptimizersStateOnOtherDevices) {
   const auto losses_until = [&](Trainer trainer, std::int64_t end) {
     std::vector<double> losses;

@@ -190,6 +190,20 @@ TEST(AcrossRanks, GpusAgreeWithTheHost) {
   EXPECT_GT(moved, Bytes{});
 }
 
+TEST(AcrossRanks, AJobThatIsDefinedAnewConnectsItsGpusAgain) {
+  const cuda_double::Gpus gpus;
+  const SharedModel model = graph::random_model(1);
+  const Tensors data = graph::random_batch(1, 10);
+  const TrainingConfig config = short_config("cuda:0,cuda:1");
+  leading(2, training_follower(model, config), [&](const std::shared_ptr<Peers>& peers) {
+    PlannedJob planned{model, data, config, {}, actors::threads(), peers};
+    planned.job.start();
+    TrainingLoop{planned.job, stored_all(data)}.run();
+    const Tensor expected = train(model, data, short_config("cpu")).at("losses");
+    EXPECT_NEAR(planned.job.history().losses.back(), expected.values<double>().back(), 1e-4);
+  });
+}
+
 TEST(AcrossRanks, EachRankTakesTheGpuOfItsPlaceOnItsMachine) {
   const cuda_double::Gpus gpus;
   on_ranks(2, [](RankGroup& group, int rank) {

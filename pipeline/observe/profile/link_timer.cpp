@@ -6,8 +6,8 @@
 namespace troupe::pipeline {
 namespace {
 
-/// A job that has no inputs or outputs.
-class EmptyJob final : public Job {
+/// An invocation that has no inputs or outputs.
+class EmptyInvocation final : public Invocation {
  public:
   Tensor input(std::int64_t /*micro_batch*/, const std::string& /*name*/) override { return {}; }
   void output(std::int64_t /*micro_batch*/, const std::string& /*name*/,
@@ -46,7 +46,7 @@ LinkSpeed time_link(const std::shared_ptr<const graph::Model>& model, const Devi
     std::array<double, 5> seconds{};
     for (double& taken : seconds) {
       const auto start = std::chrono::steady_clock::now();
-      engine.submit(std::make_shared<StepSubmission>(std::make_shared<EmptyJob>(), global_order));
+      engine.submit(std::make_shared<StepSubmission>(std::make_shared<EmptyInvocation>(), global_order));
       engine.drain();
       taken = std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count() / hops;
     }

@@ -2,19 +2,19 @@
 
 #include "actors/actor.h"
 #include "pipeline/compile/layout/global_order.h"
-#include "pipeline/runtime/device/job.h"
+#include "pipeline/runtime/device/invocation.h"
 #include "trace/range.h"
 
 namespace troupe::pipeline {
 
 /// What the scheduler admits as one: a request's micro-batch, or a whole training step.
 struct InFlightBatch {
-  std::shared_ptr<Job> job;
-  int slot = 0;  ///< No two batches under way have the same.
+  std::shared_ptr<Invocation> invocation;
+  int fault_index = 0;  ///< Where kernels report a bad index. No two batches under way have the same.
   actors::Completion completion;
 };
 
-/// One party's share of an item.
+/// A stage's task, or one end of a transfer.
 struct Command {
   enum class Kind : std::uint8_t { run, send, receive };
 
@@ -27,13 +27,15 @@ struct Command {
   const Task& task() const { return part->program->tasks[index]; }
   const Transfer& transfer() const { return part->program->transfers[index]; }
 
-  /// The caller's memory for a piece of the transfer, if the piece stays on its GPU. See Job::resident_input.
+  /// The caller's memory for a piece of the transfer, if the piece stays on its GPU. See
+  /// Invocation::resident_input.
   std::byte* resident(const Transfer::Piece& piece) const {
-    if (transfer().from == caller) return batch->job->resident_input(part->micro_batch, piece.name);
-    return transfer().to == caller ? batch->job->resident_output(part->micro_batch, piece.name) : nullptr;
+    if (transfer().from == caller) return batch->invocation->resident_input(part->micro_batch, piece.name);
+    return transfer().to == caller ? batch->invocation->resident_output(part->micro_batch, piece.name)
+                                   : nullptr;
   }
 
-  const TraceLevel& trace_level() const { return batch->job->trace_context->trace_level; }
+  const TraceLevel& trace_level() const { return batch->invocation->trace_context->trace_level; }
   trace::Label label() const;
 };
 

@@ -19,9 +19,9 @@ std::optional<int> peer_of(const Work& work) {
 
 DeviceActor::Resources::Resources(const Device& device, const std::string& name, bool computes)
     : backend(memory::open_backend(device)),
-      first(*backend, name + (computes ? " compute" : " send")),
-      second(*backend, name + (computes ? " transfer" : " receive")),
-      library(computes ? kernels::open_library(*backend, first.stream()) : nullptr) {}
+      compute(*backend, name + (computes ? " compute" : " send")),
+      transfer(*backend, name + (computes ? " transfer" : " receive")),
+      library(computes ? kernels::open_library(*backend, compute.stream()) : nullptr) {}
 
 void DeviceActor::enter() {
   if (resources_) resources_->backend->activate();
@@ -31,7 +31,7 @@ void DeviceActor::open() {
   resources_.emplace(worker_map_.device(worker_), name(), !is_caller());
   if (is_gpu(worker_)) return;
   // Nothing polls a host stream after its last work, whose batch would complete as if all had gone well.
-  for (const StreamQueue* queue : {&resources_->first, &resources_->second}) {
+  for (const StreamQueue* queue : {&resources_->compute, &resources_->transfer}) {
     static_cast<memory::HostStream&>(queue->stream())
         .tell_failures_to(
             [this](const std::exception_ptr& error) { supervisor_(with_context(error, name())); });
@@ -56,7 +56,7 @@ void DeviceActor::receive(device_messages::Connect& connect) {
   links::cuda::Clique* clique = network_->clique_of(worker_);
   if (clique == nullptr) return;
   polled_call_ = [this, clique, completion = connect.completion] {
-    if (!clique->connect(worker_, *resources_->backend, resources_->second.stream())) return false;
+    if (!clique->connect(worker_, *resources_->backend, resources_->transfer.stream())) return false;
     joined_ = clique;
     return true;
   };
@@ -79,7 +79,7 @@ void DeviceActor::receive(device_messages::Abort& /*abort*/) {
   waiting_.clear();
   if (!network_) return;
   if (links::cuda::Clique* clique = network_->clique_of(worker_)) clique->abort(worker_);
-  for (const StreamQueue* queue : {&resources_->first, &resources_->second}) {
+  for (const StreamQueue* queue : {&resources_->compute, &resources_->transfer}) {
     try {
       queue->stream().synchronize();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the pipeline has failed already.
@@ -107,7 +107,7 @@ void DeviceActor::receive(device_messages::Issue& issue) {
 void DeviceActor::receive(device_messages::Probe& probe) {
   if (aborted_ || !resources_) return;
   Progress progress{.worker = worker_};
-  for (StreamQueue* queue : {&resources_->first, &resources_->second}) {
+  for (StreamQueue* queue : {&resources_->compute, &resources_->transfer}) {
     progress.finished_count += queue->finished_count();
     if (const auto label = queue->oldest_unfinished())
       progress.doing += (progress.doing.empty() ? "" : " and ") + *label;
@@ -122,11 +122,11 @@ void DeviceActor::receive(device_messages::Poll& /*poll*/) {
 
 void DeviceActor::advance() {
   const auto poll_streams = [&] {
-    const bool first_is_busy = resources_->first.stream().poll();
-    return resources_->second.stream().poll() || first_is_busy;
+    const bool first_is_busy = resources_->compute.stream().poll();
+    return resources_->transfer.stream().poll() || first_is_busy;
   };
   const std::uint64_t finished_before =
-      resources_->first.finished_count() + resources_->second.finished_count();
+      resources_->compute.finished_count() + resources_->transfer.finished_count();
   if (joined_ != nullptr) joined_->check(worker_);
   if (polled_call_ && polled_call_()) polled_call_ = nullptr;
   // Launching a whole step takes long, and peers wait for what polling delivers.
@@ -135,7 +135,7 @@ void DeviceActor::advance() {
   }
   const bool busy = poll_streams();
   const bool moved =
-      resources_->first.finished_count() + resources_->second.finished_count() != finished_before;
+      resources_->compute.finished_count() + resources_->transfer.finished_count() != finished_before;
   idle_poll_count_ = moved ? 0 : idle_poll_count_ + 1;
   if (busy || polled_call_ || (is_gpu(worker_) && has_come(0))) poll_later();
 }
@@ -163,12 +163,12 @@ bool DeviceActor::issue_next() {
     ++next_ticket_;
   } else {
     const bool on_first = is_caller() ? std::holds_alternative<Work::Send>(work.action) : !peer;
-    StreamQueue& queue = on_first ? resources_->first : resources_->second;
+    StreamQueue& queue = on_first ? resources_->compute : resources_->transfer;
     // A staged transfer ends only if this thread polls. Were a transfer between GPUs to go ahead, launches
     // could queue up behind it until they block the thread, while it in turn waits for the staged one.
     if (peer && is_gpu(worker_) && is_gpu(*peer) && queue.finished_count() < staged_until_) return false;
     if (!std::exchange(next_has_begun_, true))
-      queue.begin(waiting_.front(), on_first ? resources_->second : resources_->first);
+      queue.begin(waiting_.front(), on_first ? resources_->transfer : resources_->compute);
     if (!enqueue(work, queue)) return false;
     next_has_begun_ = false;
     queue.end();
@@ -200,8 +200,8 @@ void DeviceActor::issue_within_worker(const std::shared_ptr<Work>& send,
     if (sent) sent(command, interval);
     receive->finish(interval);
   };
-  StreamQueue& queue = resources_->second;
-  queue.begin(send, resources_->first);
+  StreamQueue& queue = resources_->transfer;
+  queue.begin(send, resources_->compute);
   ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");
   queue.end();
 }

@@ -78,8 +78,8 @@ class DeviceActor final
 
     std::unique_ptr<memory::Backend> backend;
     std::map<int, Share> shares;  ///< By rank.
-    StreamQueue first;            ///< Computes; at the caller's worker, sends.
-    StreamQueue second;           ///< Transfers; at the caller's worker, receives.
+    StreamQueue compute;          ///< The caller computes nothing, and sends on it.
+    StreamQueue transfer;
     std::unique_ptr<kernels::Library> library;
   };
 
@@ -128,7 +128,7 @@ class DeviceActor final
   std::deque<std::shared_ptr<Work>> waiting_;  ///< By ticket from the next, and null until it has come.
   std::uint64_t next_ticket_ = 0;
   bool next_has_begun_ = false;
-  std::uint64_t staged_until_ = 0;  ///< How much of the second stream's work includes all staged transfers.
+  std::uint64_t staged_until_ = 0;  ///< How much of the transfer stream's work includes all staged transfers.
 
   bool poll_is_due_ = false;
   int idle_poll_count_ = 0;

@@ -55,8 +55,7 @@ Network::Network(const WorkerMap& worker_map, const Traffic& traffic) : traffic_
   std::erase_if(members_, [&](int worker) { return !worker_map.is_here(worker); });
   if (members_.empty()) return;
   clique_ = links::cuda::make_clique(between_gpus, worker_map.exchange());
-  for (const auto& executable : between_gpus)
-    links_[{executable.from, executable.to}] = clique_->make_link(executable);
+  for (const auto& route : between_gpus) links_[{route.from, route.to}] = clique_->make_link(route);
 }
 
 void Network::add_link(const WorkerMap& worker_map, std::pair<int, int> ends) {

@@ -5,14 +5,14 @@
 
 namespace troupe::pipeline {
 
-/// How closely a job's work is followed.
+/// How closely an invocation's work is followed.
 struct TraceLevel {
   bool annotated = false;  ///< With NVTX ranges.
   bool timed = false;      ///< By the device's own clock, for the recording.
   bool dumped = false;
 };
 
-/// A job as profilers, traces and dumps know it.
+/// An invocation as profilers, traces and dumps know it.
 struct TraceContext {
   enum class Kind : std::uint8_t { request, step, evaluation };
 

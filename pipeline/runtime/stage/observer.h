@@ -8,8 +8,8 @@
 
 namespace troupe::pipeline {
 
-/// Decides how closely each job is followed, and keeps what is recorded. One serves a whole pipeline, through
-/// every change of plan. Any thread may call it.
+/// Decides how closely each invocation is followed, and keeps what is recorded. One serves a whole pipeline,
+/// through every change of plan. Any thread may call it.
 class Observer : Immovable {
  public:
   /// Throws Refusal for switches that contradict each other, or a folder that cannot be made.
@@ -21,11 +21,11 @@ class Observer : Immovable {
   bool annotates() const { return annotates_; }
   bool records() const { return !switches_.trace.empty() || !switches_.html.empty(); }
 
-  /// Numbers a job that is about to be queued, and sets its trace level. The job lasts, in NVTX, until the
-  /// completion is dropped, which must be before the observer goes.
+  /// Numbers an invocation that is about to be queued, and sets its trace level. The invocation lasts, in
+  /// NVTX, until the completion is dropped, which must be before the observer goes.
   actors::Completion begin(TraceContext& trace_context);
 
-  /// Likewise for a job that rank 0 has numbered.
+  /// Likewise for an invocation that rank 0 has numbered.
   actors::Completion resume(TraceContext& trace_context);
 
   /// One copy for all the spans of a plan, so that its address tells it from the next.
@@ -62,7 +62,7 @@ class Observer : Immovable {
   std::int64_t evaluation_count_ = 0;
   std::int64_t latest_number_ = 0;  ///< Of a step or request.
   std::optional<trace::Lifetime> capture_;
-  std::map<std::uint64_t, Open> open_;  ///< The annotated jobs, by serial.
+  std::map<std::uint64_t, Open> open_;  ///< The annotated invocations, by serial.
   std::uint64_t next_serial_ = 0;
 };
 

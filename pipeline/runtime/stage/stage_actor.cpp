@@ -36,11 +36,11 @@ void StageActor::prepare_task(Work& work, Stopwatch::Time received) {
     executor_of(command).copy_literals(stream, command.index, *command.part, share().arena.data());
     stream.submit([this, &command] { launch(command, {0, command.task().instructions.size()}); });
   };
-  if (replays_ && Replays::suits(task)) work.action = replaying(work.command);
+  if (cuda_graphs_ && CudaGraphCache::suits(task)) work.action = replaying(work.command);
   ++queue_depth_;
   calls_ += executor_of(work.command).calls_of(work.command.index);
   work.finished = [this, received](const Command& command, Interval interval) {
-    if (!command.batch->job->has_failed())
+    if (!command.batch->invocation->has_failed())
       stopwatch_.note(received, interval, environment_.plan.speed_of(stage_).seconds(command.task().cost));
     --queue_depth_;
     check(*fault_of(command), command);
@@ -50,9 +50,9 @@ void StageActor::prepare_task(Work& work, Stopwatch::Time received) {
 template <class Launches>
 void StageActor::attempt(const Command& command, const Launches& launches) {
   try {
-    if (!command.batch->job->has_failed()) launches();
+    if (!command.batch->invocation->has_failed()) launches();
   } catch (const StageError&) {
-    command.batch->job->fail(std::current_exception());
+    command.batch->invocation->fail(std::current_exception());
   } catch (...) {
     const std::string where =
         fmt::format("{} on {}, action {}", name(), device_.name(), command.label().name);
@@ -69,17 +69,17 @@ void StageActor::launch(const Command& command, InstructionRange range) {
 Work::LaunchInParts StageActor::replaying(const Command& command) {
   const Executor& executor = executor_of(command);
   std::byte* arena = share().arena.data();
-  Replays::Occurrence own{command.task(), executor, *command.part, arena};
+  CudaGraphCache::Occurrence own{command.task(), executor, *command.part, arena};
   return {[this, &executor, arena, &command, occurrence = std::move(own)](memory::Stream& stream) {
     // These transfers come earlier in the global order, so they end without this task.
-    const StreamQueue& transfers = device_.resources().second;
-    if (transfers.finished_count() < transfers.begun_count() && replays_->will_capture(occurrence))
+    const StreamQueue& transfers = device_.resources().transfer;
+    if (transfers.finished_count() < transfers.begun_count() && cuda_graphs_->will_capture(occurrence))
       return false;
     executor.copy_literals(stream, command.index, *command.part, arena);
     const auto enqueue = [&](InstructionRange range) {
       executor.launch(command.index, *command.part, arena, fault_of(command), range);
     };
-    attempt(command, [&] { replays_->launch(occurrence, stream, enqueue); });
+    attempt(command, [&] { cuda_graphs_->launch(occurrence, stream, enqueue); });
     return true;
   }};
 }
@@ -94,7 +94,7 @@ void StageActor::check(kernels::Fault& fault, const Command& command) const {
   const kernels::Fault raised = std::exchange(fault, {});
   const bool is_loss = command.part->program->tasks_of_stage[stage_].size() > 1 &&
                        raised.tag + 1 == std::ssize(environment_.model.nodes);
-  command.batch->job->fail(std::make_exception_ptr(Refusal{
+  command.batch->invocation->fail(std::make_exception_ptr(Refusal{
       fmt::format("the index {} is out of range for {} entries, in {}{} on {}, micro-batch {}; check "
                   "the data's token ids and labels",
                   raised.index, raised.size, is_loss ? "the loss or " : "",
@@ -153,7 +153,7 @@ void StageActor::receive(stage_messages::Load& load) {
                                          environment_.in_flight_max);
   }
   if (resources.backend->device().kind == DeviceKind::cuda && memory::cuda::uses_fast_paths())
-    replays_.emplace();
+    cuda_graphs_.emplace();
   std::erase_if(executors_,
                 [&](const auto& entry) { return std::ranges::count(load.programs, entry.first) == 0; });
   settle_state(load);
@@ -161,7 +161,7 @@ void StageActor::receive(stage_messages::Load& load) {
     executors_.try_emplace(program, program, stage_, state_,
                            Executor::Tools{environment_.model, *resources.backend, *resources.library});
   }
-  resources.first.stream().synchronize();
+  resources.compute.stream().synchronize();
 }
 
 /// Reads in what is missing, and puts each tensor into the order that suits all the programs.
@@ -186,7 +186,7 @@ void StageActor::load_state(const StateTensor& tensor, const StateSource& source
   if (const memory::ByteSource read = source(tensor)) {
     device_.resources().backend->upload(buffer.bytes().first(size.count()), read);
   } else {
-    device_.resources().first.stream().fill_zero(buffer.data(), size.count());
+    device_.resources().compute.stream().fill_zero(buffer.data(), size.count());
   }
 }
 
@@ -223,7 +223,7 @@ void StageActor::receive(DetachedState& detached) {
 }
 
 void StageActor::receive(stage_messages::Unload& /*unload*/) {
-  replays_.reset();
+  cuda_graphs_.reset();
   executors_.clear();
   state_.clear();
   faults_.reset();

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "pipeline/compile/compile_request.h"
+#include "pipeline/runtime/stage/cuda_graph_cache.h"
 #include "pipeline/runtime/stage/detached_state.h"
-#include "pipeline/runtime/stage/replays.h"
 #include "pipeline/runtime/stage/stopwatch.h"
 #include "pipeline/runtime/stage/work_tracer.h"
 
@@ -92,7 +92,7 @@ class StageActor final
   DeviceActor::Share& share() { return device_.resources().shares.at(environment_.plan.rank_of(stage_)); }
 
   kernels::Fault* fault_of(const Command& command) const {
-    return reinterpret_cast<kernels::Fault*>(faults_.get()) + command.batch->slot;
+    return reinterpret_cast<kernels::Fault*>(faults_.get()) + command.batch->fault_index;
   }
 
   /// Stands for all of the stage's state in Accesses.
@@ -106,8 +106,8 @@ class StageActor final
   StageState state_;
   memory::Footprint state_footprint_;
   std::map<SharedProgram, Executor> executors_;
-  std::optional<Replays> replays_;  ///< On a GPU.
-  memory::Allocation faults_;       ///< One for each batch's slot.
+  std::optional<CudaGraphCache> cuda_graphs_;  ///< On a GPU.
+  memory::Allocation faults_;                  ///< One for each batch in flight.
   Stopwatch stopwatch_;
   kernels::CallCounts calls_;
   std::atomic<int> queue_depth_ = 0;

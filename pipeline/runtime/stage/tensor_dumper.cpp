@@ -29,8 +29,8 @@ std::string file_safe(std::string_view text) {
 }  // namespace
 
 void TensorDumper::look(const graph::Probe& probe, const Tensor& tensor) {
-  Job& job = *command_.batch->job;
-  if (job.has_failed()) return;
+  Invocation& invocation = *command_.batch->invocation;
+  if (invocation.has_failed()) return;
   try {
     if (command_.trace_level().dumped && command_.part->program->notes->dumped[probe.subject])
       dump(probe, tensor);
@@ -41,7 +41,7 @@ void TensorDumper::look(const graph::Probe& probe, const Tensor& tensor) {
     causes_are_finite_ = true;
     if (!complaint_.empty()) throw Error{complaint_};
   } catch (...) {
-    job.fail(std::current_exception());
+    invocation.fail(std::current_exception());
   }
 }
 
@@ -79,13 +79,13 @@ void TensorDumper::check(const graph::Probe& probe, const Tensor& tensor) {
 std::string TensorDumper::heading(const graph::Probe& probe) const {
   return fmt::format("{}, {}, {}, micro-batch {}, {}", describe_node(model_, probe.subject),
                      probe.is_backward() ? "backward" : "forward",
-                     printable(command_.batch->job->trace_context->title()), command_.part->micro_batch,
-                     place_);
+                     printable(command_.batch->invocation->trace_context->title()),
+                     command_.part->micro_batch, place_);
 }
 
 /// The numbers alone make it unique. The node's name is there for people.
 std::string TensorDumper::file_name(const graph::Probe& probe) const {
-  const TraceContext& trace_context = *command_.batch->job->trace_context;
+  const TraceContext& trace_context = *command_.batch->invocation->trace_context;
   return fmt::format("{}_micro-{}_node-{}_{}_{}.npy",
                      file_safe(TraceContext{trace_context.kind, trace_context.number}.title()),
                      command_.part->micro_batch, probe.subject, file_safe(model_.nodes[probe.subject].name),

@@ -12,7 +12,7 @@ class TensorDumper {
   TensorDumper(const graph::Model& model, Observer& observer, Command command, std::string place)
       : model_(model), observer_(observer), command_(std::move(command)), place_(std::move(place)) {}
 
-  /// A NaN, or a file that cannot be written, fails the job.
+  /// A NaN, or a file that cannot be written, fails the invocation.
   void look(const graph::Probe& probe, const Tensor& tensor);
 
  private:

@@ -49,7 +49,7 @@ class WorkTracer::NodeTracer : public std::enable_shared_from_this<NodeTracer> {
       std::optional<trace::Range> nvtx_range;
       if (annotates && origin < std::ssize(tracer_.model_.nodes)) {
         nvtx_range.emplace(trace::Label{tracer_.model_.nodes[origin].name, trace::Activity::node,
-                                   command_.task().stage, command_.part->micro_batch});
+                                        command_.task().stage, command_.part->micro_batch});
       }
       launcher_.launch(node);
     }
@@ -90,7 +90,7 @@ void WorkTracer::follow(Launcher launcher, Work& work) const {
   if (!work.command.trace_level().timed) return;
   work.finished = [this, node_tracer, finished = std::move(work.finished)](const Command& command,
                                                                            Interval interval) {
-    observer_.record({command.batch->job->trace_context, plan_, command.part->program, command.kind,
+    observer_.record({command.batch->invocation->trace_context, plan_, command.part->program, command.kind,
                       command.index, command.part->micro_batch, interval,
                       node_tracer ? node_tracer->take_nodes() : std::vector<Span::Node>{}});
     if (finished) finished(command, interval);

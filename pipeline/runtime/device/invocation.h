@@ -16,12 +16,12 @@
 namespace troupe::pipeline {
 
 /// The caller's side of a request or a training step.
-class Job : Immovable {
+class Invocation : Immovable {
  public:
-  virtual ~Job() = default;
+  virtual ~Invocation() = default;
 
-  /// These two are called in turn for each micro-batch, on a thread of their own each. If one throws, the job
-  /// fails.
+  /// These two are called in turn for each micro-batch, on a thread of their own each. If one throws, the
+  /// invocation fails.
   virtual Tensor input(std::int64_t micro_batch, const std::string& name) = 0;
   virtual void output(std::int64_t micro_batch, const std::string& name,
                       std::span<const std::byte> bytes) = 0;

@@ -4,22 +4,22 @@
 
 namespace troupe::pipeline {
 
-/// Runs users' callbacks in order on a thread of their own, where they can hold up no device. One that throws
-/// is logged.
-class Callbacks : Immovable {
+/// Runs functions in order on a thread of its own, where users' callbacks can hold up no device. One that
+/// throws is logged.
+class SerialQueue : Immovable {
  public:
-  explicit Callbacks(const std::string& name);
+  explicit SerialQueue(const std::string& name);
 
   /// Runs those that are left.
-  ~Callbacks();
+  ~SerialQueue();
 
   void post(std::function<void()> callback) { runner_.send(std::move(callback)); }
 
   /// Waits for those posted so far.
   void flush();
 
-  /// Whether this thread is one that runs callbacks.
-  static bool is_calling();
+  /// Whether this thread is that of some queue.
+  static bool is_current_thread();
 
  private:
   class Runner final : public actors::Actor<std::function<void()>> {

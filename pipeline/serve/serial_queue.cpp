@@ -1,4 +1,4 @@
-#include "pipeline/serve/callbacks.h"
+#include "pipeline/serve/serial_queue.h"
 
 #include <future>
 
@@ -11,27 +11,27 @@ thread_local bool runs_callbacks = false;
 
 }  // namespace
 
-Callbacks::Callbacks(const std::string& name)
+SerialQueue::SerialQueue(const std::string& name)
     : dispatcher_(actors::threads().open(name)),
       runner_({"a callback", *dispatcher_,
                [](const std::exception_ptr& error) { log::warning("{}", message_of(error)); },
                std::numeric_limits<std::size_t>::max()}) {}
 
-Callbacks::~Callbacks() {
+SerialQueue::~SerialQueue() {
   flush();
   dispatcher_.reset();
 }
 
-void Callbacks::flush() {
+void SerialQueue::flush() {
   const auto reached = std::make_shared<std::promise<void>>();
   const std::future<void> done = reached->get_future();
   post([reached] { reached->set_value(); });
   done.wait();
 }
 
-bool Callbacks::is_calling() { return runs_callbacks; }
+bool SerialQueue::is_current_thread() { return runs_callbacks; }
 
-void Callbacks::Runner::receive(std::function<void()>& callback) {
+void SerialQueue::Runner::receive(std::function<void()>& callback) {
   runs_callbacks = true;
   callback();
 }

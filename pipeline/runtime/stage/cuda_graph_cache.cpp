@@ -1,4 +1,4 @@
-#include "pipeline/runtime/stage/replays.h"
+#include "pipeline/runtime/stage/cuda_graph_cache.h"
 
 #include <utility>
 
@@ -32,7 +32,8 @@ std::vector<InstructionRange> replayable_stretches(const Task& task) {
 
 }  // namespace
 
-Replays::Occurrence::Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena)
+CudaGraphCache::Occurrence::Occurrence(const Task& own, const Executor& executor, const Part& part,
+                                       std::byte* arena)
     : task(&own) {
   for (const Instruction& instruction : own.instructions) {
     for (const Location& input : instruction.inputs)
@@ -42,28 +43,28 @@ Replays::Occurrence::Occurrence(const Task& own, const Executor& executor, const
   }
 }
 
-bool Replays::suits(const Task& task) {
+bool CudaGraphCache::suits(const Task& task) {
   const auto objects = [](const Instruction& one) {
     return one.call.routine && !one.call.routine->capturable;
   };
   return std::ranges::none_of(task.instructions, objects) && !replayable_stretches(task).empty();
 }
 
-bool Replays::will_capture(const Occurrence& occurrence) const {
+bool CudaGraphCache::will_capture(const Occurrence& occurrence) const {
   const auto found = graphs_.find(occurrence);
   return found != graphs_.end() && found->second.empty() && !has_failed_;
 }
 
-std::vector<Replays::Graph> Replays::capture(const Task& task, memory::Stream& stream,
-                                             const std::function<void(InstructionRange)>& enqueue) {
+std::vector<CudaGraphCache::Graph> CudaGraphCache::capture(
+    const Task& task, memory::Stream& stream, const std::function<void(InstructionRange)>& enqueue) {
   std::vector<Graph> graphs;
   for (const InstructionRange range : replayable_stretches(task))
     graphs.push_back({range, memory::cuda::capture(stream, [&] { enqueue(range); })});
   return graphs;
 }
 
-void Replays::launch(const Occurrence& occurrence, memory::Stream& stream,
-                     const std::function<void(InstructionRange)>& enqueue) {
+void CudaGraphCache::launch(const Occurrence& occurrence, memory::Stream& stream,
+                            const std::function<void(InstructionRange)>& enqueue) {
   if (will_capture(occurrence)) {
     try {
       graphs_[occurrence] = capture(*occurrence.task, stream, enqueue);

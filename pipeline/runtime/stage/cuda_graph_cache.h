@@ -10,7 +10,7 @@ namespace troupe::pipeline {
 /// A stage's tasks as CUDA graphs, which launch hundreds of kernels at the cost of one. A graph fixes every
 /// address, so a task has one for each place where the plan puts its memory. Calls that can report a
 /// bad index are launched plainly between graphs, since their Fault is another for each batch.
-class Replays {
+class CudaGraphCache {
  public:
   /// A task, and every address that its graphs fix.
   struct Occurrence {
