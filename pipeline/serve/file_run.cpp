@@ -110,8 +110,8 @@ RunResult Pipeline::run(const Model& model, const Dataset& inputs, const std::fi
                         const PipelineOptions& options, const RunListener& listener) {
   pipeline::JobContext context{model, options, nullptr,
                                modeling::FileGuard{}.reads(inputs).writes("--output", output_file)};
-  io::check_output_path(output_file,
-                        (options.outputs.empty() ? context.model->outputs : options.outputs).size());
+  const std::vector<std::string>& wanted = context.options.outputs;
+  io::check_output_path(output_file, (wanted.empty() ? context.model->outputs : wanted).size());
   return pipeline::run_to_file(context, {*context.model, inputs}, output_file, listener);
 }
 

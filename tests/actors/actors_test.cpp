@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "actors/simulation.h"
 #include "actors/slots.h"
+#include "support/simulation.h"
 #include "support/throws.h"
 
 namespace troupe::actors {

@@ -143,7 +143,7 @@ TEST(CustomStage, MayGiveFewerRows) {
   EXPECT_THAT(y_for(pipeline, column({0, 5, 9})), ElementsAre());
   EXPECT_THAT(y_for(pipeline, column({0})), ElementsAre());
   EXPECT_ERROR("counted 4 rows", y_for(pipeline, column({4, 5, 9})));
-  EXPECT_EQ(pipeline.output_devices().size(), 1);
+  EXPECT_THAT(pipeline.output_devices(), ElementsAre(testing::Key("count"), testing::Key("y")));
   const TemporaryFolder folder;
   EXPECT_REFUSAL("counts the rows of \"y\"",
                  Pipeline::run(model, {.tensors = column({2, 5, 9})}, folder / "y.npz", on_hosts(2)));

@@ -1,5 +1,5 @@
 add_library(pipeline_scenarios STATIC scenarios/scenarios.cpp)
-target_link_libraries(pipeline_scenarios PUBLIC formula_models troupe_serve troupe_train)
+target_link_libraries(pipeline_scenarios PUBLIC formula_models actor_simulation troupe_serve troupe_train)
 
 if(TROUPE_CUDA_FOUND)
   troupe_test(pipeline CONCURRENCY LIBRARIES pipeline_scenarios troupe_gpu_double)

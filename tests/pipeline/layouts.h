@@ -4,9 +4,9 @@
 
 #include <thread>
 
-#include "actors/simulation.h"
 #include "pipeline/scenarios/scenarios.h"
 #include "pipeline/schedule/generators.h"
+#include "support/simulation.h"
 
 // The properties that hold on any devices. Each draws its model, cuts and order of messages from a seed.
 namespace troupe::pipeline {

@@ -1,4 +1,4 @@
-#include "actors/simulation.h"
+#include "support/simulation.h"
 
 #include <algorithm>
 #include <utility>
