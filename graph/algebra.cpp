@@ -104,10 +104,7 @@ std::vector<Value> atoms_of(const Polynomial& polynomial, Builder& builder) {
   for (const auto& term : polynomial) {
     for (const auto& factor : term.first) indices.insert(factor.first);
   }
-  std::vector<Value> atoms;
-  atoms.reserve(indices.size());
-  for (const NodeIndex index : indices) atoms.emplace_back(builder, index);
-  return atoms;
+  return transformed(indices, [&](NodeIndex index) { return Value{builder, index}; });
 }
 
 }  // namespace troupe::graph

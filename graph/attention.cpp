@@ -7,6 +7,7 @@
 
 #include "base/elements.h"
 #include "base/errors.h"
+#include "graph/derivatives.h"
 #include "graph/inspect.h"
 #include "graph/rewrite.h"
 #include "kernels/attention.h"
@@ -51,8 +52,7 @@ Value mask_derivative(Value y, Value dy) {
   const Value scores = against(y.input(0), y.input(1));
   const Value weights = y.builder().add(kernels::AttentionWeights{*y.node().as<kernels::Attention>()},
                                         {scores, swap_heads(y.input(3))}, scores.type());
-  const Value gradient =
-      y.builder().add(kernels::SoftmaxGradient{}, {weights, against(dy, y.input(2))}, scores.type());
+  const Value gradient = softmax_derivative(weights, against(dy, y.input(2)));
   return swap_heads(cast(gradient, y.input(3).element()));
 }
 
@@ -70,13 +70,16 @@ Value attention(Value queries, Value keys, Value values, AttentionOptions option
 
   std::vector inputs{swap_heads(queries), swap_heads(keys), swap_heads(values)};
   if (options.mask) {
-    const Value mask = options.mask->element() == ElementType::boolean
-                           ? select(*options.mask, scalar_like(queries, 0), scalar_like(queries, -INFINITY))
-                           : cast(*options.mask, type.element);
+    const Value mask = additive_mask(*options.mask, type.element);
     inputs.push_back(
         swap_heads(broadcast_to(mask, {type.shape[0], type.shape[2], type.shape[1], key_count})));
   }
   return swap_heads(queries.builder().add(kernels::Attention{options.scale, options.diagonal}, inputs, type));
+}
+
+Value additive_mask(Value mask, ElementType element) {
+  if (mask.element() != ElementType::boolean) return cast(mask, element);
+  return except_where(mask, scalar(mask.builder(), element, -INFINITY));
 }
 
 Value attention_derivative(Value y, std::size_t position, Value dy) {
@@ -100,10 +103,7 @@ Graph keep_attention_statistics(Graph graph) {
   return Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) -> std::optional<Value> {
     const auto record = records.find(old.index());
     if (record == records.end() && !old.node().as<kernels::AttentionGradient>()) return std::nullopt;
-    std::vector<Value> inputs;
-    inputs.reserve(old.node().inputs.size());
-    for (std::size_t position = 0; position < old.node().inputs.size(); ++position)
-      inputs.push_back(rewriter.renewed(old.input(position)));
+    std::vector<Value> inputs = rewriter.renewed_inputs(old);
     Builder& builder = inputs[0].builder();
     if (record == records.end()) {
       inputs[3] = records.at(old.node().inputs[3]).value();

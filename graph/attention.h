@@ -21,6 +21,9 @@ struct AttentionOptions {
 /// values may have fewer heads, each for a group of neighbours. A query that sees no key gives zeros.
 Value attention(Value queries, Value keys, Value values, AttentionOptions options);
 
+/// A mask as numbers to add to the scores. Booleans say which keys may be seen.
+Value additive_mask(Value mask, ElementType element);
+
 /// What the gradient `dy` of the Attention `y` gives one of its inputs.
 Value attention_derivative(Value y, std::size_t position, Value dy);
 

@@ -36,9 +36,7 @@ std::optional<std::int64_t> feature_axis(Value x, const Axes& candidates) {
   std::vector<bool> reads_data;
   for (NodeIndex index = 0; index <= x.index(); ++index) {
     const Node& node = builder.node(index);
-    reads_data.push_back(node.as<Input>() || std::ranges::any_of(node.inputs, [&](NodeIndex input) {
-                           return reads_data[input];
-                         }));
+    reads_data.push_back(node.as<Input>() || reads_any(node, reads_data));
   }
   // The candidate that each axis of each value becomes, which is followed back from the latest value on.
   std::map<std::pair<NodeIndex, RowDigit>, std::int64_t> open;
@@ -63,8 +61,7 @@ std::int64_t find_class_axis(Value logits, const Shape& labels) {
   const std::int64_t last = logits.rank() - 1;
   Axes suiting;
   for (std::int64_t axis = std::min<std::int64_t>(1, std::max<std::int64_t>(last, 0)); axis <= last; ++axis) {
-    Shape positions = logits.shape();
-    positions[axis] = 1;
+    const Shape positions = with_size(logits.shape(), axis, 1);
     if (logits.count() > 0 && logits.size(axis) > 1 &&
         without_unit_axes(positions) == without_unit_axes(labels))
       suiting.push_back(axis);

@@ -24,8 +24,6 @@ struct RuleInput {
 };
 
 Value zeros_like(Value x) { return full(x.builder(), x.type(), 0); }
-Value only_where(Value condition, Value x) { return select(condition, x, scalar_like(x, 0)); }
-Value except_where(Value condition, Value x) { return select(condition, scalar_like(x, 0), x); }
 
 /// Undoes the broadcasting of `narrow`.
 Value summed_like(Value narrow, Value wide) {
@@ -193,9 +191,8 @@ Value rule(const kernels::Scatter& primitive, const RuleInput& at) {
     return scatter_elements(at.dy, indices, zeros_like(updates), axis, Reduction::replace);
 
   // Of the updates to one place, only the last counts.
-  Shape along(updates.rank(), 1);
-  along[axis] = updates.size(axis);
-  const Value turns = broadcast_to(reshape(iota(data.builder(), along[axis]), along), updates.shape());
+  const Value turns =
+      broadcast_to(along(iota(data.builder(), updates.size(axis)), axis, updates.rank()), updates.shape());
   const Value untouched = full(data.builder(), {ElementType::int64, data.shape()}, 0);
   const Value last = scatter_elements(untouched, indices, turns, axis, Reduction::replace);
   return only_where(equal(gathered(last), turns), gathered(at.dy));
@@ -250,8 +247,7 @@ Value rule(const kernels::Pool& primitive, const RuleInput& at) {
   const Value image = at.x();
   const std::int64_t channels = image.size(1);
   if (primitive.kind == kernels::Pool::Kind::sum) {
-    TensorType ones{image.element(), primitive.window.size};
-    ones.shape.insert(ones.shape.begin(), {channels, 1});
+    const TensorType ones{image.element(), joined({channels, 1}, primitive.window.size)};
     return convolve({kernels::Convolution::Pass::image_gradient, primitive.window, channels},
                     {at.dy, full(image.builder(), ones, 1)}, image.shape());
   }

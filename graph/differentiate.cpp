@@ -24,9 +24,7 @@ class BackwardPass {
     for (NodeIndex index = 0; index < builder_.node_count(); ++index) {
       const Node& node = builder_.node(index);
       const auto* parameter = node.as<Parameter>();
-      const bool varies = parameter
-                              ? trainable.at(parameter->index)
-                              : std::ranges::any_of(node.inputs, [&](NodeIndex x) { return varies_[x]; });
+      const bool varies = parameter ? trainable.at(parameter->index) : reads_any(node, varies_);
       varies_.push_back(varies && (is_floating(node.type.element) || node.as<Opaque>()));
       views_parameter_.push_back(parameter || (node.is_view() && views_parameter_[node.inputs[0]]));
     }

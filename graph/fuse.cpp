@@ -123,8 +123,7 @@ class Recognizer {
       const Value inner = open.back();
       open.pop_back();
       first = std::min(first, inner.node().origin);
-      for (std::size_t position = 0; position < inner.node().inputs.size(); ++position) {
-        const Value input = inner.input(position);
+      for (const Value input : inputs_of(inner)) {
         if (algebra_.atom(input) == algebra_.atom(operand)) {
           reached = input;
         } else if (!uniform_number(input) && ++reads[input.index()] == 1) {

@@ -204,7 +204,7 @@ class AttentionFuser {
       } else if (factor != 1) {
         term = term * factor;
       }
-      total = total ? *total + term : term;
+      accumulate(total, term);
     }
     return total.value();
   }

@@ -4,12 +4,10 @@
 #include <map>
 #include <utility>
 
-#include "graph/operations.h"
+#include "graph/inspect.h"
 
 namespace troupe::graph {
 namespace {
-
-void accumulate(std::optional<Value>& total, Value term) { total = total ? *total + term : term; }
 
 /// Parts that follow each other along an axis without overlap.
 class DisjointRun {
@@ -31,8 +29,7 @@ class DisjointRun {
 
  private:
   void fill_to(std::int64_t end, Value like) {
-    TensorType gap = like.type();
-    gap.shape[axis_] = end - end_;
+    const TensorType gap{like.element(), with_size(like.shape(), axis_, end - end_)};
     if (end > end_) parts_.push_back(full(like.builder(), gap, 0));
     end_ = end;
   }
@@ -62,11 +59,9 @@ Value join_pieces(const std::vector<GradientSum::Piece>& pieces, const Shape& sh
   std::vector<DisjointRun> runs;
   for (const auto& [extent, group] : by_extent) {
     const std::int64_t start = extent.first;
-    Shape part = shape;
-    part[axis] = extent.second;
     auto run = std::ranges::find_if(runs, [&](const DisjointRun& open) { return open.end() <= start; });
     if (run == runs.end()) run = runs.emplace(run, axis);
-    run->append(start, join_pieces(group, part, axis + 1));
+    run->append(start, join_pieces(group, with_size(shape, axis, extent.second), axis + 1));
   }
   for (DisjointRun& run : runs) accumulate(total, run.finish(shape[axis]));
   return *total;

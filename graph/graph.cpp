@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include "graph/inspect.h"
+
 namespace troupe::graph {
 namespace {
 
@@ -28,24 +30,29 @@ std::vector<NodeIndex*> references(Graph& graph) {
   return places;
 }
 
-Graph prune(Graph graph) {
-  std::vector<bool> needed(graph.nodes.size());
-  for (const NodeIndex* root : results(graph)) needed[*root] = true;
-  for (std::size_t index = graph.nodes.size(); index-- > 0;) {
-    if (!needed[index]) continue;
-    for (const NodeIndex input : graph.nodes[index].inputs) needed[input] = true;
-  }
-
+std::vector<NodeIndex> keep_nodes(Graph& graph, const std::vector<NodeIndex>& order) {
   std::vector<Node> kept;
   std::vector<NodeIndex> renumbered(graph.nodes.size(), Lineage::lost);
-  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
-    if (!needed[index]) continue;
+  for (const NodeIndex index : order) {
     renumbered[index] = static_cast<NodeIndex>(kept.size());
     kept.push_back(std::move(graph.nodes[index]));
     for (NodeIndex& input : kept.back().inputs) input = renumbered[input];
   }
   for (NodeIndex* place : references(graph)) *place = renumbered[*place];
   graph.nodes = std::move(kept);
+  return renumbered;
+}
+
+Graph prune(Graph graph) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const NodeIndex* root : results(graph)) needed[*root] = true;
+  std::vector<NodeIndex> order;
+  for (auto index = static_cast<NodeIndex>(graph.nodes.size()); index-- > 0;) {
+    if (!needed[index]) continue;
+    order.push_back(index);
+    for (const NodeIndex input : graph.nodes[index].inputs) needed[input] = true;
+  }
+  keep_nodes(graph, {order.rbegin(), order.rend()});
   return graph;
 }
 

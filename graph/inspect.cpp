@@ -25,6 +25,16 @@ Value unbroadcast(Value x) {
   return x;
 }
 
+Value viewed_by(Value x) {
+  while (x.node().is_view()) x = x.input(0);
+  return x;
+}
+
+Value rearranged_by(Value x) {
+  while (only_rearranges(x.node())) x = x.input(0);
+  return x;
+}
+
 Layout layout_of(Value x) {
   std::vector<const Node*> views;
   for (; x.node().is_view(); x = x.input(0)) views.push_back(&x.node());

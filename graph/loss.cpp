@@ -1,7 +1,6 @@
 #include "graph/loss.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/elements.h"
 #include "base/errors.h"
@@ -29,8 +28,7 @@ Value labels_shaped(Value labels, const Shape& shape) {
 
 /// Moves the labels rather than cutting the logits, whose gradient would have to be padded.
 Value shifted_labels(Value labels) {
-  Shape last = labels.shape();
-  last.back() = 1;
+  const Shape last = with_size(labels.shape(), labels.rank() - 1, 1);
   const Value nothing = full(labels.builder(), {labels.element(), last}, ignored_label);
   return concat({slice(labels, -1, 1, labels.size(-1) - 1), nothing}, -1);
 }
@@ -56,10 +54,10 @@ Value log_likelihoods(Value logits, Value labels, const Loss& loss) {
   labels = cast(labels_shaped(labels, positions), ElementType::int64);
   labels = unsqueeze(shift ? shifted_labels(labels) : labels, -1);
   const Value ignored = equal(labels, ignored_label);
-  const Value classes = select(ignored, scalar_like(labels, 0), labels);
+  const Value classes = except_where(ignored, labels);
   const Value picked = logits.builder().add(kernels::LogLikelihood{}, {logits, classes},
                                             {widened(logits.element()), classes.shape()});
-  return select(ignored, scalar_like(picked, 0), picked);
+  return except_where(ignored, picked);
 }
 
 /// Cross-entropy's are negated.
@@ -80,9 +78,7 @@ Graph with_only_output(Builder&& builder, Value loss) {
 }
 
 std::int64_t counted_labels(const Tensor& labels, bool shift) {
-  const kernels::Call call{
-      kernels::Cast{}, {kernels::Operand::dense(labels.type())}, {ElementType::int64, labels.shape()}};
-  const Tensor wide = kernels::evaluate(call, std::array{labels.bytes().data()});
+  const Tensor wide = cast_tensor(labels, ElementType::int64);
   std::int64_t position = 0;
   return std::ranges::count_if(wide.values<std::int64_t>(), [&](std::int64_t label) {
     const bool shifted_out = shift && position++ % labels.shape().back() == 0;
@@ -118,9 +114,8 @@ Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& l
   for (std::size_t term = 0; term < terms.size(); ++term) {
     Value part = cast(sum(terms[term], all_axes(terms[term])), terms.front().element());
     if (loss.kind == Loss::Kind::cross_entropy) part = 0 - part;
-    part = reshape(
-        part * cast(builder.input(loss_scale_name(term), {ElementType::float64, {}}), part.element()), {});
-    total = total ? *total + part : part;
+    const Value scale = builder.input(loss_scale_name(term), {ElementType::float64, {}});
+    accumulate(total, reshape(part * cast(scale, part.element()), {}));
   }
   return with_only_output(std::move(builder), total.value());
 }

@@ -21,11 +21,10 @@ class LossSeparator {
     for (NodeIndex index = 0; index < builder_.node_count(); ++index) {
       const Node& node = builder_.node(index);
       const auto* input = node.as<Input>();
-      const auto reads = [&](const std::vector<bool>& flags, bool flag) {
-        return std::ranges::any_of(node.inputs, [&](NodeIndex source) { return flags[source] == flag; });
-      };
-      has_rows_.push_back(input ? std::ranges::count(split_inputs, input->name) > 0 : reads(has_rows_, true));
-      is_known_.push_back(suits_host(node, changed) && !reads(is_known_, false));
+      const auto is_known = [&](NodeIndex source) { return is_known_[source]; };
+      has_rows_.push_back(input ? std::ranges::count(split_inputs, input->name) > 0
+                                : reads_any(node, has_rows_));
+      is_known_.push_back(suits_host(node, changed) && std::ranges::all_of(node.inputs, is_known));
     }
   }
 
@@ -41,7 +40,7 @@ class LossSeparator {
       if (is_known_[x.index()]) {
         const Value part = number(sum(cast(x, ElementType::float64), all_axes(x))) * next->second.factor;
         is_additive_ &= !has_rows_[x.index()];
-        constant_ = constant_ ? *constant_ + part : part;
+        accumulate(constant_, part);
       } else if (!pass_on(x, next->second)) {
         found.terms.push_back({x.index(), has_rows_[x.index()], next->second.is_mean});
         weights.push_back({{}, next->second.factor.index()});
@@ -82,7 +81,7 @@ class LossSeparator {
   }
 
   bool is_plain_sum(Value x) const {
-    while (x.node().is_view() || x.node().as<kernels::Cast>()) x = x.input(0);
+    x = rearranged_by(x);
     const auto* reduce = x.node().as<kernels::Reduce>();
     return reduce ? reduce->reduction == Reduction::sum : rows_ == 1 && !x.node().as<kernels::Binary>();
   }

@@ -66,8 +66,8 @@ std::optional<Value> MaskReader::compact_operands(Value x, int depth) {
   if (!node.as<kernels::Binary>() && !node.as<kernels::Select>() && !node.as<kernels::Cast>()) return x;
   std::vector<Value> operands;
   Shape shape;
-  for (std::size_t position = 0; position < node.inputs.size(); ++position) {
-    const std::optional<Value> operand = compact(x.input(position), depth);
+  for (const Value input : inputs_of(x)) {
+    const std::optional<Value> operand = compact(input, depth);
     if (!operand) return std::nullopt;
     shape = broadcast_shapes(shape, operand->shape());
     operands.push_back(*operand);

@@ -1,6 +1,6 @@
 #include "graph/opaque.h"
 
-#include "graph/operations.h"
+#include "graph/inspect.h"
 
 namespace troupe::graph {
 namespace {
@@ -25,8 +25,7 @@ std::vector<Value> invoke(Builder& builder, const std::shared_ptr<const kernels:
 
 std::vector<Value> invoke_backward(Value call, const std::vector<std::optional<Value>>& gradients) {
   const kernels::Routine& routine = *call.node().as<Opaque>()->routine;
-  std::vector<Value> inputs;
-  for (const NodeIndex input : call.node().inputs) inputs.emplace_back(call.builder(), input);
+  std::vector<Value> inputs = inputs_of(call);
   for (const Value result : unpack_all(call, routine)) inputs.push_back(result);
   for (std::size_t result = 0; result < gradients.size(); ++result) {
     inputs.push_back(gradients[result] ? *gradients[result]

@@ -31,11 +31,6 @@ void require_same_rank(Value first, Value second) {
   }
 }
 
-Shape with_size(Shape shape, std::int64_t axis, std::int64_t size) {
-  shape[axis] = size;
-  return shape;
-}
-
 void require_same_but_for(std::int64_t axis, Value first, Value second) {
   require_same_element(first, second);
   require_same_rank(first, second);
@@ -46,9 +41,7 @@ void require_same_but_for(std::int64_t axis, Value first, Value second) {
 }
 
 Value as_indices(Value x) {
-  if (!is_signed_integer(x.element()) && !is_unsigned_integer(x.element())) {
-    refuse("indices must be integers, got {}", to_string(x.type()));
-  }
+  if (!is_integer(x.element())) refuse("indices must be integers, got {}", to_string(x.type()));
   return cast(x, ElementType::int64);
 }
 
@@ -61,11 +54,6 @@ Value along_last_axis(Value x, std::int64_t size) {
 }
 
 Shape stack_shape(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
-
-Shape with_matrix(Shape stack, std::int64_t rows, std::int64_t columns) {
-  stack.insert(stack.end(), {rows, columns});
-  return stack;
-}
 
 void require_window(const kernels::Window& window, Value image) {
   require_floating(image);
@@ -189,8 +177,7 @@ Value gather(Value data, Value indices, std::int64_t axis) {
   if (only && *only >= -static_cast<double>(size) && *only < static_cast<double>(size)) {
     return reshape(slice(data, axis, (static_cast<std::int64_t>(*only) + size) % size, 1), std::move(shape));
   }
-  const Value listed = reshape(indices, with_size(Shape(data.rank(), 1), axis, indices.count()));
-  return reshape(gather_elements(data, listed, axis), std::move(shape));
+  return reshape(gather_elements(data, along(indices, axis, data.rank()), axis), std::move(shape));
 }
 
 Value scatter_elements(Value data, Value indices, Value updates, std::int64_t axis, Reduction reduction) {
@@ -204,9 +191,7 @@ Value scatter_elements(Value data, Value indices, Value updates, std::int64_t ax
 Value reduce(Reduction reduction, Value x, Axes axes) {
   ensure(reduction != Reduction::replace, "only a scatter replaces");
   if (reduction == Reduction::sum || reduction == Reduction::product) require_number(x);
-  for (std::int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
-  std::ranges::sort(axes);
-  if (std::ranges::adjacent_find(axes) != axes.end()) refuse("the axes {} repeat", to_string(axes));
+  axes = ascending(std::move(axes), x.rank());
   std::erase_if(axes, [&](std::int64_t axis) { return x.size(axis) == 1; });
   if (axes.empty()) return x;
   TensorType type = x.type();
@@ -273,7 +258,7 @@ Value matmul(Value left, Value right, std::optional<Value> addend) {
   const std::int64_t columns = right.size(-1);
   std::int64_t rows = left.size(-2);
   Shape stack = broadcast_shapes(stack_shape(left), stack_shape(right));
-  const Shape shape = with_matrix(stack, rows, columns);
+  const Shape shape = joined(stack, {rows, columns});
   // A stack of one keeps its shape, so that attention is recognised for any number of rows.
   if (element_count(stack_shape(right)) == 1 && stack != stack_shape(right)) {
     rows *= element_count(stack);
@@ -282,9 +267,9 @@ Value matmul(Value left, Value right, std::optional<Value> addend) {
     right = reshape(right, {inner, columns});
   }
 
-  const Shape product_shape = with_matrix(stack, rows, columns);
-  std::vector inputs{broadcast_to(left, with_matrix(stack, rows, inner)),
-                     broadcast_to(right, with_matrix(stack, inner, columns))};
+  const Shape product_shape = joined(stack, {rows, columns});
+  std::vector inputs{broadcast_to(left, joined(stack, {rows, inner})),
+                     broadcast_to(right, joined(stack, {inner, columns}))};
   if (addend) inputs.push_back(reshape(broadcast_to(*addend, shape), product_shape));
   return reshape(left.builder().add(kernels::MatMul{}, inputs, {left.element(), product_shape}), shape);
 }
@@ -311,8 +296,7 @@ Value convolve(const kernels::Convolution& convolution, const std::vector<Value>
 Value pool(const kernels::Pool& pool, Value image, const Shape& spatial_shape) {
   require_window(pool.window, image);
   ensure(spatial_shape.size() == pool.window.size.size(), "a pool keeps the number of spatial axes");
-  TensorType type{image.element(), {image.size(0), image.size(1)}};
-  type.shape.insert(type.shape.end(), spatial_shape.begin(), spatial_shape.end());
+  TensorType type{image.element(), joined({image.size(0), image.size(1)}, spatial_shape)};
   if (pool.kind == kernels::Pool::Kind::position_of_maximum) type.element = ElementType::int64;
   return image.builder().add(pool, {image}, std::move(type));
 }

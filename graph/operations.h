@@ -15,6 +15,8 @@ using kernels::UnaryFunction;
 
 // Constants.
 
+/// Casts a tensor on the host.
+Tensor cast_tensor(const Tensor& tensor, ElementType element);
 Value scalar(Builder& builder, ElementType element, double number);
 Value full(Builder& builder, const TensorType& type, double number);
 Value iota(Builder& builder, std::int64_t count, ElementType element = ElementType::int64);
@@ -40,6 +42,8 @@ Value broadcast_to(Value x, const Shape& shape);
 /// `count` elements along `axis`, the first at `start`.
 Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t count, std::int64_t step = 1);
 Value flip(Value x, std::int64_t axis);
+/// A view of a list that broadcasts along `axis` of a tensor of `rank`.
+Value along(Value list, std::int64_t axis, std::int64_t rank);
 
 // Element by element.
 
@@ -76,6 +80,7 @@ TROUPE_BINARY_FORMULA(operator*, multiply)
 TROUPE_BINARY_FORMULA(operator/, divide)
 TROUPE_BINARY_FORMULA(operator&, bit_and)
 TROUPE_BINARY_FORMULA(operator|, bit_or)
+TROUPE_BINARY_FORMULA(modulo, modulo)
 TROUPE_BINARY_FORMULA(power, power)
 TROUPE_BINARY_FORMULA(minimum, minimum)
 TROUPE_BINARY_FORMULA(maximum, maximum)
@@ -94,6 +99,12 @@ inline Value exp(Value x) { return unary(UnaryFunction::exp, x); }
 inline Value log(Value x) { return unary(UnaryFunction::log, x); }
 inline Value tanh(Value x) { return unary(UnaryFunction::tanh, x); }
 inline Value logistic(Value x) { return unary(UnaryFunction::logistic, x); }
+
+/// `x` where the condition holds, or where it does not, and zeros elsewhere.
+inline Value only_where(Value condition, Value x) { return select(condition, x, scalar_like(x, 0)); }
+inline Value except_where(Value condition, Value x) { return select(condition, scalar_like(x, 0), x); }
+
+inline void accumulate(std::optional<Value>& total, Value term) { total = total ? *total + term : term; }
 
 // Moving elements.
 
@@ -117,6 +128,8 @@ Value reduce(Reduction reduction, Value x, Axes axes);
 inline Value sum(Value x, Axes axes) { return reduce(Reduction::sum, x, std::move(axes)); }
 Value mean(Value x, const Axes& axes);
 Axes all_axes(Value x);
+/// Counted from the start. Throws Refusal if one repeats.
+Axes ascending(Axes axes, std::int64_t rank);
 Value arg_reduce(Reduction reduction, Value x, std::int64_t axis, bool prefers_last = false);
 Value scan(Reduction reduction, Value x, std::int64_t axis);
 Value sort_positions(Value x, std::int64_t axis, bool descending);

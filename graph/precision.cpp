@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "base/half.h"
 #include "graph/inspect.h"
-#include "graph/rewrite.h"
+#include "graph/simplify.h"
 
 namespace troupe::graph {
 namespace {
@@ -23,11 +23,6 @@ ElementType factor_type(Precision precision) {
 }
 
 bool is_retyped(ElementType element) { return element == full_type || is_half(element); }
-
-Value viewed_by(Value x) {
-  while (x.node().is_view()) x = x.input(0);
-  return x;
-}
 
 /// Products, and the unpacking of their weights.
 bool is_always_narrow(const Node& node) {
@@ -78,8 +73,7 @@ std::vector<bool> find_angles(const Graph& graph) {
 /// gets its exact sums, which 16 bits would round or overflow.
 std::vector<bool> find_future_integers(const Graph& graph) {
   const auto truncates = [](const Node& node) {
-    return node.as<kernels::Cast>() &&
-           (is_signed_integer(node.type.element) || is_unsigned_integer(node.type.element));
+    return node.as<kernels::Cast>() && is_integer(node.type.element);
   };
   const auto passes_on = [](const Node& node) {
     return is_floating(node.type.element) && (node.is_view() || node.as<kernels::Concat>() ||
@@ -162,9 +156,7 @@ class Autocaster {
     if (const auto* literal = node.as<Literal>()) return builder_.literal(literal->tensor);
     if (const auto* parameter = node.as<Parameter>()) return builder_.parameter(parameter->index, full);
 
-    std::vector<Value> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const NodeIndex input : node.inputs) inputs.push_back(renewed_[input]);
+    std::vector<Value> inputs = transformed(node.inputs, [&](NodeIndex input) { return renewed_[input]; });
     if (node.is_view()) return builder_.add(node.operation, inputs, {inputs[0].element(), full.shape});
     if (node.as<kernels::Cast>()) {
       // A model's own narrowing is the precision's to decide, but its widening is meant.
@@ -267,19 +259,18 @@ class Autocaster {
 
 std::optional<Value> absorb_cast_of_weight(Rewriter& rewriter, Value old) {
   if (!old.node().as<kernels::Cast>()) return std::nullopt;
-  Value x = old.input(0);
+  const Value x = old.input(0);
   Builder& builder = rewriter.renewed(x).builder();
   if (const auto* parameter = x.node().as<Parameter>(); parameter && x.element() == full_type) {
     return is_half(old.element()) ? std::optional{builder.parameter(parameter->index, old.type())}
                                   : std::nullopt;
   }
-  while (rewriter.readers(x) == 1 && x.node().as<Reshape>()) x = x.input(0);
-  const Node& node = x.node();
-  const bool is_gradient = node.backward && node.origin == old.node().origin && node.as<kernels::MatMul>() &&
-                           node.inputs.size() == 2 && rewriter.readers(x) == 1;
-  if (!is_gradient || !is_half(x.element()) || old.element() != full_type) return std::nullopt;
-  const std::vector factors{rewriter.renewed(x.input(0)), rewriter.renewed(x.input(1))};
-  return reshape(builder.add(node.operation, factors, {full_type, x.shape()}), old.shape());
+  const std::optional<Value> product = sole_product(rewriter, x);
+  if (!product || !is_half(x.element()) || old.element() != full_type) return std::nullopt;
+  const Node& node = product->node();
+  if (!node.backward || node.origin != old.node().origin) return std::nullopt;
+  const TensorType type{full_type, product->shape()};
+  return reshape(builder.add(node.operation, rewriter.renewed_inputs(*product), type), old.shape());
 }
 
 /// The half type that `x` was widened from by its own operator, before any views.

@@ -7,6 +7,7 @@
 
 #include "base/elements.h"
 #include "graph/fuse.h"
+#include "graph/inspect.h"
 
 namespace troupe::graph {
 namespace {
@@ -109,21 +110,11 @@ class Grafter {
     std::vector<NodeIndex> order(graph_.nodes.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](NodeIndex index) { return anchors_[index]; });
-    ProbedGraph probed{.probes = std::move(probes_)};
-    std::vector<Node> nodes;
-    std::vector<NodeIndex> renumbered(order.size());
-    for (const NodeIndex index : order) {
-      renumbered[index] = static_cast<NodeIndex>(nodes.size());
-      for (NodeIndex& input : nodes.emplace_back(std::move(graph_.nodes[index])).inputs)
-        input = renumbered[input];
-      probed.is_added.push_back(index >= own_count_);
-    }
-    graph_.nodes = std::move(nodes);
     graph_.lineages.clear();
-    for (NodeIndex* result : results(graph_)) *result = renumbered[*result];
-    for (Probe& probe : probed.probes) probe.copy = renumbered[probe.copy];
-    probed.graph = std::move(graph_);
-    return probed;
+    const std::vector<NodeIndex> renumbered = keep_nodes(graph_, order);
+    for (Probe& probe : probes_) probe.copy = renumbered[probe.copy];
+    return {std::move(graph_), std::move(probes_),
+            transformed(order, [&](NodeIndex index) { return index >= own_count_; })};
   }
 
  private:
@@ -179,9 +170,7 @@ class Grafter {
   }
 
   void finish_group(Origin subject, bool backward) {
-    std::vector<NodeIndex> sources;
-    sources.reserve(group_.size());
-    for (const auto& [probe, source] : group_) sources.push_back(source);
+    const std::vector<NodeIndex> sources = transformed(group_, &std::pair<Probe, NodeIndex>::second);
     const Origin origin = earliest_place(sources, subject, backward);
     for (auto& [probe, source] : group_) {
       // Nothing is launched for an empty tensor, so any byte stands in.

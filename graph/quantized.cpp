@@ -21,11 +21,8 @@ constexpr std::int64_t panel_elements_max = 1 << 21;
 /// Of the formula for a stored value, which each reader repeats.
 constexpr int stored_nodes_max = 64;
 
-bool only_rearranges(const Node& node) { return node.is_view() || node.as<kernels::Cast>(); }
-
 Value add_dequantize(Dequantize kind, Value bytes, Value scale, Value zero_point, const Shape& shape) {
-  Shape settings = shape;
-  settings[kind.axis] = divide_up(shape[kind.axis], kind.block);
+  const Shape settings = with_size(shape, kind.axis, divide_up(shape[kind.axis], kind.block));
   zero_point = cast(unbroadcast(zero_point), scale.element());
   return bytes.builder().add(kind, {bytes, broadcast_to(scale, settings), broadcast_to(zero_point, settings)},
                              {scale.element(), shape});
@@ -58,10 +55,8 @@ struct Pick {
   bool wraps = true;
 
   Value from(Value x) const {
-    if (!list) return slice(x, axis, start, count);
-    Shape shape(x.rank(), 1);
-    shape[axis] = count;
-    return gather_elements(x, reshape(*list, shape), axis, wraps);
+    return list ? gather_elements(x, along(*list, axis, x.rank()), axis, wraps)
+                : slice(x, axis, start, count);
   }
 
   /// The same places in a tensor that has one for every `factor` along `coarse_axis`, if they are whole ones.
@@ -76,18 +71,14 @@ struct Pick {
 Value remake(Rewriter& rewriter, Value old) {
   const Value known = rewriter.renewed(old);
   if (old.node().inputs.empty()) return known;
-  std::vector<Value> inputs;
-  inputs.reserve(old.node().inputs.size());
-  for (std::size_t position = 0; position < old.node().inputs.size(); ++position)
-    inputs.push_back(remake(rewriter, old.input(position)));
+  const auto inputs = transformed(inputs_of(old), [&](Value x) { return remake(rewriter, x); });
   return known.builder().add(old.node().operation, inputs, old.type());
 }
 
 /// Likewise for a part of it, which is picked as early as it can be.
 Value remake(Rewriter& rewriter, Value old, Pick pick) {
   const Node& node = old.node();
-  Shape shape = old.shape();
-  shape[pick.axis] = pick.count;
+  const Shape shape = with_size(old.shape(), pick.axis, pick.count);
   if (node.as<kernels::Cast>()) return cast(remake(rewriter, old.input(0), pick), old.element());
   if (node.as<Broadcast>()) {
     const Value x = old.input(0);
@@ -136,8 +127,7 @@ Value product_by_panels(Rewriter& rewriter, Value product) {
     const Pick pick{right.rank() - 1, start, std::min(width, right.size(-1) - start)};
     std::vector inputs{left, remake(rewriter, right, pick)};
     if (product.node().inputs.size() > 2) inputs.push_back(pick.from(rewriter.renewed(product.input(2))));
-    TensorType type = product.type();
-    type.shape.back() = pick.count;
+    TensorType type{product.element(), with_size(product.shape(), pick.axis, pick.count)};
     panels.push_back(left.builder().add(product.node().operation, inputs, std::move(type)));
   }
   return concat(panels, -1);
@@ -152,10 +142,7 @@ std::optional<Value> gather_before_dequantizing(Rewriter& rewriter, Value old) {
 
 std::optional<Value> with_own_weights(Rewriter& rewriter, Value old) {
   const Node& node = old.node();
-  std::vector<bool> are_weights;
-  are_weights.reserve(node.inputs.size());
-  for (const NodeIndex input : node.inputs)
-    are_weights.push_back(is_dequantized_weight({old.builder(), input}));
+  const std::vector<bool> are_weights = transformed(inputs_of(old), is_dequantized_weight);
   if (std::ranges::count(are_weights, true) == 0 || is_stored(old)) return std::nullopt;
 
   if (node.as<kernels::MatMul>() && are_weights[1] && !are_weights[0])
@@ -190,8 +177,7 @@ Value unpack_codes(Value bytes, int packing, std::int64_t columns) {
   ensure(packing == 1 || packing == 2 || packing == 4, "a byte holds 1, 2 or 4 codes");
   bytes = slice(bytes, -1, 0, divide_up<std::int64_t>(columns, packing));
   if (packing == 1) return bytes;
-  Shape shape = bytes.shape();
-  shape.back() = columns;
+  const Shape shape = with_size(bytes.shape(), bytes.rank() - 1, columns);
   const Value one = scalar(bytes.builder(), ElementType::float32, 1);
   return cast(add_dequantize({packing}, bytes, one, scalar_like(one, 0), shape), bytes.element());
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "graph/attributes.h"
 
 namespace troupe::graph {
@@ -23,9 +24,7 @@ std::vector<int> count_readers(Graph& graph) {
 std::optional<Attributes> identity_of(const Node& node) {
   const auto* literal = node.as<Literal>();
   if (!literal || element_count(node.type.shape) > 1) return attributes_of(node);
-  Attributes bytes;
-  for (const std::byte byte : literal->tensor.bytes()) bytes.push_back(std::to_integer<std::int64_t>(byte));
-  return bytes;
+  return transformed(literal->tensor.bytes(), [](std::byte byte) { return static_cast<std::int64_t>(byte); });
 }
 
 }  // namespace
@@ -56,10 +55,11 @@ Value Rewriter::copy(Value old) {
   if (const auto* input = node.as<Input>()) return new_.input(input->name, node.type);
   if (const auto* parameter = node.as<Parameter>()) return new_.parameter(parameter->index, node.type);
   if (const auto* literal = node.as<Literal>()) return new_.literal(literal->tensor);
-  std::vector<Value> inputs;
-  inputs.reserve(node.inputs.size());
-  for (const NodeIndex input : node.inputs) inputs.emplace_back(new_, renewed_[input]);
-  return new_.add(node.operation, inputs, node.type);
+  return new_.add(node.operation, renewed_inputs(old), node.type);
+}
+
+std::vector<Value> Rewriter::renewed_inputs(Value old) {
+  return transformed(old.node().inputs, [&](NodeIndex input) { return Value{new_, renewed_[input]}; });
 }
 
 std::vector<NodeIndex> first_equivalents(const Graph& graph) {

@@ -21,6 +21,8 @@ class Rewriter : Immovable {
   /// The stand-in of a value that comes before the one in hand.
   Value renewed(Value old) { return {new_, renewed_[old.index()]}; }
 
+  std::vector<Value> renewed_inputs(Value old);
+
   /// How often a value is read, be it as an input of a node or as a result of the graph.
   int readers(Value old) const { return readers_[old.index()]; }
 

@@ -6,8 +6,8 @@
 #include "base/elements.h"
 #include "base/errors.h"
 #include "base/text.h"
+#include "graph/inspect.h"
 #include "graph/opaque.h"
-#include "graph/operations.h"
 
 namespace troupe::graph {
 namespace {
@@ -186,11 +186,9 @@ class RowTracker {
   HeldRows with_numbering(Value y, HeldRows rows) {
     const bool indexes_data = indexed_axis(y.node()) && !builder_.is_constant(y.input(0));
     if (is_floating(y.element()) || indexes_data) return lost(depends_on_place);
-    std::vector<Value> inputs;
-    for (std::size_t position = 0; position < y.node().inputs.size(); ++position) {
-      const Value x = y.input(position);
-      inputs.push_back(builder_.is_constant(x) ? x : held(x).numbering.value_or(full(builder_, x.type(), 0)));
-    }
+    const std::vector<Value> inputs = transformed(inputs_of(y), [&](Value x) {
+      return builder_.is_constant(x) ? x : held(x).numbering.value_or(full(builder_, x.type(), 0));
+    });
     rows.numbering = builder_.add(y.node().operation, inputs, y.type());
     return rows;
   }

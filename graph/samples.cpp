@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "base/elements.h"
 #include "base/errors.h"
-#include "base/half.h"
+#include "graph/inspect.h"
 
 namespace troupe::graph {
 namespace {
@@ -16,33 +15,18 @@ using Series = std::vector<double>;
 constexpr std::int64_t sampled_rows_max = 12;
 constexpr std::int64_t sampled_columns_max = 16384;
 
-template <class Number>
-Number number_at(const std::byte* bytes) {
-  Number number{};
-  std::memcpy(&number, bytes, sizeof number);
-  return number;
-}
-
 /// Empty if they cannot be read.
 Series read_series(const ModelParameter& parameter, std::int64_t first, std::int64_t count) {
   const ElementType element = parameter.type.element;
-  if (!is_floating(element) || !parameter.read) return {};
-  const std::size_t width = byte_width(element);
-  std::vector<std::byte> bytes(count * width);
+  if (!is_floating(element) || !parameter.read || count == 0) return {};
+  const Tensor part{TensorType{element, {count}}};
   try {
-    parameter.read(first * width, bytes);
+    parameter.read(first * byte_width(element), part.bytes());
   } catch (const Refusal&) {
     return {};  // Planning does without the weights.
   }
-  Series series;
-  for (std::size_t offset = 0; offset < bytes.size(); offset += width) {
-    const std::byte* at = &bytes[offset];
-    series.push_back(element == ElementType::float64   ? number_at<double>(at)
-                     : element == ElementType::float32 ? number_at<float>(at)
-                     : element == ElementType::float16 ? from_float16(number_at<std::uint16_t>(at))
-                                                       : from_bfloat16(number_at<std::uint16_t>(at)));
-  }
-  return series;
+  const Tensor wide = cast_tensor(part, ElementType::float64);
+  return {wide.values<double>().begin(), wide.values<double>().end()};
 }
 
 double largest_in(const Series& series) {
@@ -96,8 +80,7 @@ bool are_sinusoids(const std::vector<Series>& all, double tolerance) {
 }  // namespace
 
 bool is_table_of_sines(const ModelParameter& parameter) {
-  Shape shape = parameter.type.shape;
-  std::erase(shape, 1);
+  const Shape shape = without_unit_axes(parameter.type.shape);
   if (shape.size() < 2 || element_count(shape) == 0 || shape.back() > sampled_columns_max) return false;
   const std::int64_t width = shape.back();
   std::vector<Series> rows;

@@ -88,14 +88,6 @@ std::optional<Value> simpler_view(Rewriter& rewriter, Value old) {
   return std::nullopt;
 }
 
-/// The MatMul without an addend that `x` is a reshape of, if nothing else reads it.
-std::optional<Value> sole_product(const Rewriter& rewriter, Value x) {
-  while (rewriter.readers(x) == 1 && x.node().as<Reshape>()) x = x.input(0);
-  const bool suits =
-      rewriter.readers(x) == 1 && x.node().as<kernels::MatMul>() && x.node().inputs.size() == 2;
-  return suits ? std::optional{x} : std::nullopt;
-}
-
 bool is_sole_normalize_gradient(const Rewriter& rewriter, Value x) {
   return x.node().as<kernels::NormalizeGradient>() && x.node().inputs.size() == 3 && rewriter.readers(x) == 1;
 }
@@ -124,16 +116,22 @@ std::optional<Value> drop_waste(Rewriter& rewriter, Value old) {
   return simpler_view(rewriter, old);
 }
 
+std::optional<Value> sole_product(const Rewriter& rewriter, Value x) {
+  while (rewriter.readers(x) == 1 && x.node().as<Reshape>()) x = x.input(0);
+  const bool suits =
+      rewriter.readers(x) == 1 && x.node().as<kernels::MatMul>() && x.node().inputs.size() == 2;
+  return suits ? std::optional{x} : std::nullopt;
+}
+
 std::optional<Value> absorb_addend(Rewriter& rewriter, Value old) {
   if (!is(old, BinaryFunction::add)) return std::nullopt;
   for (const std::size_t side : {1, 0}) {
     // What a residual connection brings joins the gradient of the normalisation beside it.
     if (const Value term = old.input(side);
         is_sole_normalize_gradient(rewriter, term) && may_move(term, old)) {
-      const auto renewed = [&](std::size_t position) { return rewriter.renewed(term.input(position)); };
-      return renewed(0).builder().add(
-          term.node().operation, {renewed(0), renewed(1), renewed(2), rewriter.renewed(old.input(1 - side))},
-          old.type());
+      std::vector<Value> inputs = rewriter.renewed_inputs(term);
+      inputs.push_back(rewriter.renewed(old.input(1 - side)));
+      return inputs[0].builder().add(term.node().operation, inputs, old.type());
     }
     const std::optional<Value> product = sole_product(rewriter, old.input(side));
     if (!product || !may_move(*product, old)) continue;

@@ -9,6 +9,9 @@ namespace troupe::graph {
 /// condition, and views that undo each other or force a needless copy.
 std::optional<Value> drop_waste(Rewriter& rewriter, Value old);
 
+/// The MatMul without an addend that `x` is a reshape of, if nothing else reads it.
+std::optional<Value> sole_product(const Rewriter& rewriter, Value x);
+
 /// Turns a sum with a product that nothing else reads into a product with an addend.
 std::optional<Value> absorb_addend(Rewriter& rewriter, Value old);
 

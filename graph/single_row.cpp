@@ -28,8 +28,7 @@ std::optional<Value> simpler_slice(Value y, const Slice& view) {
   const auto* concat = whole.node().as<kernels::Concat>();
   if (!concat || std::ranges::count(view.step, 1) != y.rank()) return std::nullopt;
   std::int64_t start = 0;
-  for (std::size_t position = 0; position < whole.node().inputs.size(); ++position) {
-    const Value part = whole.input(position);
+  for (const Value part : inputs_of(whole)) {
     if (start == view.start[concat->axis] && part.shape() == y.shape()) return part;
     start += part.size(concat->axis);
   }
@@ -64,7 +63,7 @@ class RowRestriction {
   SingleRow run(std::span<const NodeIndex> roots) && {
     for (const NodeIndex root : roots) wanted_.try_emplace(own_use(root));
     for (auto use = wanted_.rbegin(); use != wanted_.rend(); ++use) {
-      for (const Use& input : inputs_of(use->first).value_or(std::vector<Use>{})) wanted_.try_emplace(input);
+      for (const Use& input : input_uses(use->first).value_or(std::vector<Use>{})) wanted_.try_emplace(input);
     }
     for (auto& [use, restricted] : wanted_) restricted = restrict(use).index();
     SingleRow result;
@@ -80,7 +79,7 @@ class RowRestriction {
   Use own_use(NodeIndex index) const { return {index, analysis_.values[index].stride}; }
 
   /// Nothing for a constant whose first row is to be computed.
-  std::optional<std::vector<Use>> inputs_of(const Use& use) {
+  std::optional<std::vector<Use>> input_uses(const Use& use) {
     const Value x{old_, use.first};
     const ValueRows& held = analysis_.values[use.first];
     const auto strides = use.second == 0    ? std::vector<std::int64_t>(x.node().inputs.size())
@@ -102,7 +101,7 @@ class RowRestriction {
     if (x.node().as<Opaque>()) type.shape = {1};  // Its results say how large it is.
 
     new_.set_origin(x.node().origin);
-    const std::optional<std::vector<Use>> uses = inputs_of(use);
+    const std::optional<std::vector<Use>> uses = input_uses(use);
     if (!uses) {
       const Value first_row = slice(reshape(x, {-1, rows_, stride}), 1, 0, 1);
       return new_.literal(old_.evaluate(reshape(first_row, type.shape)));
@@ -128,9 +127,6 @@ class RowRestriction {
 
   /// Renumbers the first row's places along an axis of `size`, for when the other rows are gone.
   static Value places_in_row(Value indices, RowDigit indexed, std::int64_t size) {
-    const auto modulo = [](Value x, std::int64_t divisor) {
-      return binary(BinaryFunction::modulo, x, scalar_like(x, static_cast<double>(divisor)));
-    };
     const Value places = modulo(unbroadcast(indices), size);
     return broadcast_to(places / indexed.period() * indexed.inner + modulo(places, indexed.inner),
                         indices.shape());

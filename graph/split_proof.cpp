@@ -3,24 +3,18 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/inspect.h"
 #include "graph/single_row.h"
 
 namespace troupe::graph {
 namespace {
 
-std::vector<NodeIndex> output_nodes(const Graph& graph) {
-  std::vector<NodeIndex> nodes(graph.outputs.size());
-  std::ranges::transform(graph.outputs, nodes.begin(), &Output::node);
-  return nodes;
-}
-
 /// By node, whether it follows from an input or a weight.
 std::vector<bool> variable_nodes(const Graph& graph) {
   std::vector<bool> variable;
-  for (const Node& node : graph.nodes) {
+  for (const Node& node : graph.nodes)
     variable.push_back(node.as<Input>() || node.as<Parameter>() || node.as<Opaque>() ||
-                       std::ranges::any_of(node.inputs, [&](NodeIndex input) { return variable[input]; }));
-  }
+                       reads_any(node, variable));
   return variable;
 }
 
@@ -29,7 +23,7 @@ std::vector<bool> variable_nodes(const Graph& graph) {
 SplitProof::SplitProof(const Graph& whole, const RowAnalysis& analysis, std::int64_t rows,
                        std::vector<std::string> split_inputs)
     : split_inputs_(std::move(split_inputs)), output_rows_(analysis.outputs) {
-  SingleRow row = single_row(whole, analysis, rows, output_nodes(whole));
+  SingleRow row = single_row(whole, analysis, rows, transformed(whole.outputs, &Output::node));
   for (const NodeIndex root : row.roots) row.graph.outputs.push_back({{}, root});
   const Graph graph = prune(std::move(row.graph));
   const std::vector<Number> numbers = numbers_.add(graph);
@@ -46,7 +40,7 @@ SplitProof::SplitProof(const Graph& whole, const RowAnalysis& analysis, std::int
 std::optional<Obstacle> SplitProof::check_outputs(const Graph& part, std::int64_t rows) const {
   const RowAnalysis analysis = analyse_rows(part, split_inputs_, rows);
   if (analysis.obstacle) return analysis.obstacle;
-  const Numbered numbered = number(part, analysis, rows, output_nodes(part));
+  const Numbered numbered = number(part, analysis, rows, transformed(part.outputs, &Output::node));
   for (std::size_t index = 0; index < outputs_.size(); ++index) {
     const bool lies_alike = rows == 1 || analysis.outputs[index] == output_rows_[index];
     if (!lies_alike || numbered.roots[index] != outputs_[index].number)

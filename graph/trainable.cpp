@@ -119,8 +119,7 @@ class RoleFinder {
 
   /// The parameter that `x` is a view or a cast of, or null.
   const ModelParameter* viewed_parameter(Value x) const {
-    while (x.node().is_view() || x.node().as<kernels::Cast>()) x = x.input(0);
-    const auto* parameter = x.node().as<Parameter>();
+    const auto* parameter = rearranged_by(x).node().as<Parameter>();
     return parameter != nullptr ? &model_.parameters[parameter->index] : nullptr;
   }
 
@@ -129,7 +128,7 @@ class RoleFinder {
     const Node& node = y.node();
     if (node.as<Input>()) raw_inputs_[y.index()];
     const bool is_arithmetic = node.as<kernels::Binary>() != nullptr;
-    if (!is_arithmetic && !node.is_view() && !node.as<kernels::Cast>()) return;
+    if (!is_arithmetic && !only_rearranges(node)) return;
     const std::size_t side = is_arithmetic && !raw_inputs_.contains(node.inputs[0]) ? 1 : 0;
     if (!raw_inputs_.contains(node.inputs[side])) return;
     // An input that is stretched meets several vectors, which are prototypes and no statistics.
@@ -146,7 +145,8 @@ class RoleFinder {
   bool standardises(Value y, std::size_t side, RawInput& raw) const {
     const ModelParameter* operand = viewed_parameter(y.input(side));
     const bool is_vector = source_rank(y.input(side)) <= 1;
-    if (descents_[y.input(side).index()].projected || depends_on_input(y.input(side))) return false;
+    const Descent& descent = descents_[y.input(side).index()];
+    if (descent.projected || descent.from_input) return false;
     if (is(y, BinaryFunction::subtract)) return side == 1 && !std::exchange(raw.shifted, true);
     if (is(y, BinaryFunction::divide)) return side == 1 && !std::exchange(raw.scaled, true);
     if (operand == nullptr || !is_vector) return false;
@@ -154,8 +154,6 @@ class RoleFinder {
       return (raw.shifted || looks_like_scales(*operand)) && !std::exchange(raw.scaled, true);
     return is(y, BinaryFunction::add) && raw.scaled && !std::exchange(raw.shifted, true);
   }
-
-  bool depends_on_input(Value x) const { return descents_[x.index()].from_input; }
 
   void note_fixed_operands(Value y) {
     if (statistic_sides_.contains(y.index()) && uses_[y.index()].before_layer)
@@ -188,7 +186,7 @@ class RoleFinder {
     const Node& node = y.node();
     const Uses& above = uses_[y.index()];
     Uses& uses = uses_[node.inputs[position]];
-    const bool restates = node.is_view() || node.as<kernels::Cast>();
+    const bool restates = only_rearranges(node);
     const bool is_addend = node.as<kernels::MatMul>() && position == 2;
     const bool by_element = restates || is_addend || node.as<kernels::Binary>() || node.as<kernels::Select>();
     const bool is_score = node.as<kernels::Softmax>() || node.as<kernels::LogLikelihood>() ||

@@ -5,18 +5,11 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "graph/operations.h"
+#include "graph/inspect.h"
 #include "kernels/kernel.h"
 
 namespace troupe::graph {
 namespace {
-
-Tensor convert_scalar(const Tensor& tensor, ElementType element) {
-  if (tensor.element() == element) return tensor;
-  const kernels::Call call{
-      kernels::Cast{}, {kernels::Operand::dense(tensor.type())}, {element, tensor.shape()}};
-  return kernels::evaluate(call, std::array{tensor.bytes().data()});
-}
 
 /// The view that `x` is, if the next may take its place. Reaching into another origin would make a stage ask
 /// for a value that its model nodes do not read.
@@ -27,8 +20,15 @@ const View* mergeable_view(Value x) {
 
 }  // namespace
 
+Tensor cast_tensor(const Tensor& tensor, ElementType element) {
+  if (tensor.element() == element) return tensor;
+  const kernels::Call call{
+      kernels::Cast{}, {kernels::Operand::dense(tensor.type())}, {element, tensor.shape()}};
+  return kernels::evaluate(call, std::array{tensor.bytes().data()});
+}
+
 Value scalar(Builder& builder, ElementType element, double number) {
-  return builder.literal(convert_scalar(Tensor::of<double>({}, {number}), element));
+  return builder.literal(cast_tensor(Tensor::of<double>({}, {number}), element));
 }
 
 Value full(Builder& builder, const TensorType& type, double number) {
@@ -40,10 +40,10 @@ Value iota(Builder& builder, std::int64_t count, ElementType element) {
 }
 
 std::optional<double> uniform_number(Value x) {
-  while (x.node().is_view()) x = x.input(0);
+  x = viewed_by(x);
   const auto* literal = x.node().as<Literal>();
   if (!literal || x.count() != 1) return std::nullopt;
-  return convert_scalar(literal->tensor, ElementType::float64).values<double>()[0];
+  return cast_tensor(literal->tensor, ElementType::float64).values<double>()[0];
 }
 
 Value random_uniform(Builder& builder, const Shape& shape, std::int64_t rows, std::int64_t draw) {
@@ -81,8 +81,7 @@ Value transpose(Value x, Axes permutation) {
     for (std::int64_t& axis : permutation) axis = inner->permutation[axis];
     return transpose(x.input(0), std::move(permutation));
   }
-  Shape shape;
-  for (const std::int64_t axis : permutation) shape.push_back(x.size(axis));
+  Shape shape = transformed(permutation, [&](std::int64_t axis) { return x.size(axis); });
   return x.builder().add(Transpose{std::move(permutation)}, {x}, {x.element(), std::move(shape)});
 }
 
@@ -140,8 +139,7 @@ Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t count, 
   }
   if (count == size && step == 1) return x;
 
-  TensorType type = x.type();
-  type.shape[axis] = count;
+  TensorType type{x.element(), with_size(x.shape(), axis, count)};
   Slice view{Shape(x.rank(), 0), Shape(x.rank(), 1)};
   if (const auto* inner = mergeable_view<Slice>(x)) {
     view = *inner;
@@ -154,9 +152,20 @@ Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t count, 
 
 Value flip(Value x, std::int64_t axis) { return slice(x, axis, x.size(axis) - 1, x.size(axis), -1); }
 
+Value along(Value list, std::int64_t axis, std::int64_t rank) {
+  return reshape(list, with_size(Shape(rank, 1), normalize_axis(axis, rank), list.count()));
+}
+
 Axes all_axes(Value x) {
   Axes axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Axes ascending(Axes axes, std::int64_t rank) {
+  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) refuse("the axes {} repeat", to_string(axes));
   return axes;
 }
 

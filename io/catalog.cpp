@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "io/file.h"
 #include "io/format.h"
@@ -53,10 +54,7 @@ void Catalog::add(const Catalog& other) {
 }
 
 std::vector<std::string> Catalog::names() const {
-  std::vector<std::string> names;
-  names.reserve(entries_.size());
-  for (const auto& [name, entry] : entries_) names.push_back(name);
-  return names;
+  return transformed(entries_, [](const auto& entry) { return entry.first; });
 }
 
 StoredTensor Catalog::at(std::string_view name) const {

@@ -2,9 +2,6 @@
 
 #include <zlib.h>
 
-#include <algorithm>
-#include <vector>
-
 #include "base/errors.h"
 #include "io/sources.h"
 
@@ -22,14 +19,9 @@ std::uint32_t checksum_of(std::string_view bytes) {
 }
 
 std::uint32_t checksum_of(const StoredTensor& tensor) {
-  const std::size_t size = tensor.type.bytes().count();
-  std::vector<std::byte> chunk;
   std::uint32_t checksum = 0;
-  for (std::size_t offset = 0; offset < size; offset += chunk.size()) {
-    chunk.resize(std::min(chunk_bytes, size - offset));
-    tensor.read(offset, chunk);
-    checksum = extend_checksum(checksum, chunk);
-  }
+  copy_in_chunks(tensor.type.bytes().count(), tensor.read,
+                 [&](std::size_t /*offset*/, auto chunk) { checksum = extend_checksum(checksum, chunk); });
   return checksum;
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "base/text.h"
 
 namespace troupe::io {
 namespace {
@@ -31,7 +32,7 @@ std::optional<std::string> to_utf8(std::string_view bytes, const char* encoding)
 bool is_utf8(std::string_view bytes) { return to_utf8(bytes, "UTF-8").has_value(); }
 
 std::optional<std::string> plain_text(std::string_view bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  bytes = without_byte_order_mark(bytes);
   const bool wide = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   const std::optional<std::string> text = to_utf8(bytes, wide ? "UTF-16" : "UTF-8");
   if (!text || text->find('\0') != std::string::npos) return std::nullopt;

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <random>
@@ -268,11 +267,7 @@ std::string read_text(const fs::path& path) {
   return std::move(*text);
 }
 
-void write_file(const fs::path& path, std::string_view contents) {
-  OutputFile file{path};
-  file.write(0, contents);
-  file.commit();
-}
+void write_file(const fs::path& path, std::string_view contents) { OutputFile{path}.commit(contents); }
 
 void sync_folder(const fs::path& folder) {
   const Descriptor entries{::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};

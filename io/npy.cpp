@@ -1,5 +1,7 @@
 #include "io/npy.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -189,11 +191,9 @@ StoredTensor open_npy(const std::filesystem::path& path) {
 std::string npy_header(const TensorType& type) {
   const auto code = std::ranges::find(npy_codes, type.element, &decltype(npy_codes)::value_type::second);
   ensure(code != npy_codes.end(), "NumPy has the element type");
-  std::string sizes;
-  for (const std::int64_t size : type.shape) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
   std::string dictionary = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                       byte_width(type.element) == 1 ? '|' : '<', code->first, sizes,
-                                       type.shape.size() == 1 ? "," : "");
+                                       byte_width(type.element) == 1 ? '|' : '<', code->first,
+                                       fmt::join(type.shape, ", "), type.shape.size() == 1 ? "," : "");
 
   constexpr std::size_t preamble = 10;
   constexpr std::size_t alignment = 64;

@@ -19,6 +19,15 @@ memory::ByteSource file_source(std::shared_ptr<const ScratchFile> file) {
   return std::bind_front(&ScratchFile::read, std::move(file));
 }
 
+void copy_in_chunks(std::size_t size, const memory::ByteSource& source, const memory::ByteSink& sink) {
+  std::vector<std::byte> chunk;
+  for (std::size_t offset = 0; offset < size; offset += chunk.size()) {
+    chunk.resize(std::min(chunk_bytes, size - offset));
+    source(offset, chunk);
+    sink(offset, chunk);
+  }
+}
+
 memory::ByteSource deferred(std::function<memory::ByteSource()> prepare) {
   struct Shared {
     std::mutex mutex;

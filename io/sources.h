@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <functional>
@@ -21,6 +22,13 @@ inline constexpr std::size_t chunk_bytes = 1 << 20;
 /// The file from `start` on.
 memory::ByteSource file_source(std::shared_ptr<const InputFile> file, std::size_t start);
 memory::ByteSource file_source(std::shared_ptr<const ScratchFile> file);
+
+inline void read_zeros(std::size_t /*offset*/, std::span<std::byte> part) {
+  std::ranges::fill(part, std::byte{});
+}
+
+/// Passes the first `size` bytes on in order, a chunk at a time.
+void copy_in_chunks(std::size_t size, const memory::ByteSource& source, const memory::ByteSink& sink);
 
 /// Puts off `prepare` until the first read.
 memory::ByteSource deferred(std::function<memory::ByteSource()> prepare);

@@ -154,12 +154,7 @@ TensorType type_of(const TensorProto& proto) { return declared_type(proto, origi
 
 Tensor decode(const TensorProto& proto) {
   const std::shared_ptr<const TensorProto> borrowed{std::shared_ptr<void>{}, &proto};
-  return load(stored(borrowed));
-}
-
-StoredTensor stored(std::shared_ptr<const TensorProto> proto) {
-  const std::string origin = origin_of(*proto);
-  return stored_as(std::move(proto), origin);
+  return load(stored_as(borrowed, origin_of(proto)));
 }
 
 StoredTensor open_tensor_proto(const std::filesystem::path& path) {

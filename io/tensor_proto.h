@@ -28,9 +28,6 @@ TensorType type_of(const onnx::TensorProto& proto);
 /// says, or lie in external data, which only the owner of the model's folder can resolve.
 Tensor decode(const onnx::TensorProto& proto);
 
-/// As `decode`, but raw data is read in place. `proto` may alias the model that owns it.
-StoredTensor stored(std::shared_ptr<const onnx::TensorProto> proto);
-
 /// Opens a file that holds one serialised TensorProto.
 StoredTensor open_tensor_proto(const std::filesystem::path& path);
 

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/elements.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "io/checksum.h"

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "graph/opaque.h"
 #include "graph/operations.h"
+#include "io/sources.h"
 #include "model/expression_node.h"
 #include "model/stage_definition.h"
 #include "model/stage_routine.h"
@@ -14,9 +15,7 @@ namespace {
 
 /// Later stages compute on all rows, so those that were not filled must hold something harmless.
 graph::Value with_zeros_beyond(graph::Value count, graph::Value x) {
-  Shape column(x.rank(), 1);
-  column[0] = x.size(0);
-  return select(less(reshape(iota(x.builder(), x.size(0)), column), count), x, scalar_like(x, 0));
+  return only_where(less(along(iota(x.builder(), x.size(0)), 0, x.rank()), count), x);
 }
 
 class CustomStage final : public StageDefinition {
@@ -27,18 +26,14 @@ class CustomStage final : public StageDefinition {
     nodes.push_back({.name = wiring.name, .operator_type = "custom", .movable = traits_.movable});
     for (const auto& [name, start] : traits_.parameters)
       parameters.push_back(declare_parameter(qualified(name), start));
-    const auto zeros = [](std::size_t /*offset*/, std::span<std::byte> part) {
-      std::ranges::fill(part, std::byte{});
-    };
     const TensorType state{ElementType::uint8, {static_cast<std::int64_t>(traits_.state.count())}};
-    parameters.push_back({qualified("(state)"), state, zeros, /*learnable=*/false});
+    parameters.push_back({qualified("(state)"), state, io::read_zeros, /*learnable=*/false});
   }
 
   graph::Graph lower(const LoweringRequest& request) const override {
     graph::Builder builder;
     std::vector<TensorType> types;
     std::vector<graph::Value> operands;
-    operands.reserve(wiring.inputs.size() + parameters.size());
     operands.reserve(wiring.inputs.size() + parameters.size());
     for (const std::string& name : wiring.inputs)
       operands.push_back(builder.input(name, types.emplace_back(request.type_of(name))));

@@ -1,7 +1,5 @@
 #include "troupe/expression.h"
 
-#include <cstring>
-
 #include "base/elements.h"
 #include "io/tensor_proto.h"
 #include "model/expression_node.h"

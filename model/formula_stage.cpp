@@ -21,8 +21,7 @@ graph::Value apply_operator(const Operator& used, const std::vector<graph::Value
     call.inputs.emplace_back(graph::scalar(builder, ElementType::boolean, request.training ? 1 : 0));
   }
   const graph::Value result = importer::find_operator(used.type)->formula(call).values.front();
-  importer::require_rank(result, 0, importer::rank_max);
-  result.type().bytes();  // Refuses a size that overflows.
+  importer::require_within_limits(result);
   return result;
 }
 
@@ -100,9 +99,7 @@ graph::Graph FormulaStage::lower(const LoweringRequest& request) const {
   std::vector<graph::Value> values;
   for (const Term& term : terms) {
     const auto compute = [&](const Operator& used) {
-      std::vector<graph::Value> operands;
-      operands.reserve(term.operands.size());
-      for (const std::size_t operand : term.operands) operands.push_back(values[operand]);
+      const auto operands = transformed(term.operands, [&](std::size_t operand) { return values[operand]; });
       builder.set_origin(static_cast<graph::Origin>(term.place));
       try {
         return apply_operator(used, operands, builder, request);
@@ -139,9 +136,9 @@ graph::Graph FormulaStage::lower(const LoweringRequest& request) const {
   };
   for (std::size_t term = 0; term < terms.size(); ++term) {
     if (!std::holds_alternative<Operator>(terms[term].meaning)) continue;
-    graph::Signature signature{static_cast<graph::Origin>(terms[term].place), {}, {port_of(term)}};
-    std::ranges::transform(terms[term].operands, std::back_inserter(signature.inputs), port_of);
-    request.binding.signatures->push_back(std::move(signature));
+    request.binding.signatures->push_back({static_cast<graph::Origin>(terms[term].place),
+                                           transformed(terms[term].operands, port_of),
+                                           {port_of(term)}});
   }
   return std::move(builder).finish();
 }

@@ -1,6 +1,7 @@
 #include "troupe/model.h"
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "model/export.h"
 #include "model/file_guard.h"
@@ -69,11 +70,8 @@ std::vector<Expression> Model::inputs_of(const Wiring& wiring, std::size_t count
     refuse("stage {} is wired to {}, but its function takes {}", quote(wiring.name),
            counted(wiring.inputs.size(), "input"), count);
   }
-  std::vector<Expression> inputs;
-  inputs.reserve(count);
-  for (const std::string& name : wiring.inputs)
-    inputs.push_back(modeling::make_expression(graph::Input{name}));
-  return inputs;
+  return transformed(wiring.inputs,
+                     [](const std::string& name) { return modeling::make_expression(graph::Input{name}); });
 }
 
 Model& Model::add_expressions(const Wiring& wiring, const std::vector<Expression>& outputs) {

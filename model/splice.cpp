@@ -5,6 +5,7 @@
 
 #include "base/elements.h"
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "graph/builder.h"
 #include "graph/rows.h"
@@ -106,9 +107,7 @@ class Splicer {
       if (!parameters_.contains(index)) parameters_.emplace(index, builder_.parameter(index, node.type));
       return parameters_.at(index);
     }
-    std::vector<Value> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const graph::NodeIndex input : node.inputs) inputs.push_back(earlier[input]);
+    const auto inputs = transformed(node.inputs, [&](graph::NodeIndex input) { return earlier[input]; });
     if (const auto* random = node.as<kernels::Random>()) {
       const std::int64_t sequence = random->sequence + (std::int64_t{part.first_node} << 32);
       return builder_.add(kernels::Random{sequence, random->elements_per_row}, inputs, node.type);

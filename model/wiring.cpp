@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 
 namespace troupe::modeling {
@@ -78,9 +79,7 @@ std::vector<graph::ModelInput> find_inputs(const ModelDefinition& definition) {
       if (givers.emplace(name, "").second) inputs.emplace_back(input_at(*stage->onnx(), place)).name = name;
     }
   }
-  std::vector<std::string> known;
-  known.reserve(givers.size());
-  for (const auto& [tensor, giver] : givers) known.push_back(tensor);
+  const auto known = transformed(givers, [](const auto& entry) { return entry.first; });
   for (const SharedStage& stage : definition.stages) {
     for (const std::string& name : stage->wiring.inputs) {
       if (givers.contains(name)) continue;

@@ -1,6 +1,5 @@
 #include "graph/onnx/call.h"
 
-#include "base/elements.h"
 #include "base/text.h"
 #include "graph/onnx/limits.h"
 #include "io/tensor_proto.h"
@@ -103,21 +102,10 @@ Value list_of(Builder& builder, const std::vector<double>& reals, ElementType el
       builder.evaluate(cast(builder.literal(Tensor::of({std::ssize(reals)}, reals)), element)));
 }
 
-Value along(Value list, std::int64_t axis, std::int64_t rank) {
-  Shape shape(rank, 1);
-  shape[normalize_axis(axis, rank)] = list.count();
-  return reshape(list, std::move(shape));
-}
-
 Shape sizes(Value x, std::int64_t begin, std::int64_t end) {
   Shape shape;
   for (std::int64_t axis = begin; axis < end; ++axis) shape.push_back(x.size(axis));
   return shape;
-}
-
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 Value flatten(Value x, std::int64_t axis) {
@@ -140,6 +128,11 @@ void require_rank(Value x, std::int64_t lowest, std::int64_t highest) {
   if (x.rank() > highest) refuse("expected at most {} axes, got {}", highest, to_string(x.shape()));
 }
 
+void require_within_limits(Value x) {
+  require_rank(x, 0, rank_max);
+  x.type().bytes();
+}
+
 void require_count(std::string_view list, std::size_t given, std::size_t count) {
   if (given != count)
     refuse("expected {} in {}, got {}", counted(count, "entry", "entries"), quote(list), given);
@@ -150,6 +143,18 @@ std::int64_t checked_extent(std::string_view what, std::int64_t extent, std::int
     refuse("{} must be from {} to {}, got {}", what, lowest, extent_max, extent);
   }
   return extent;
+}
+
+Results apply_widened(Formula formula, const Call& call) {
+  const ElementType element = call[0].element();
+  if (!is_half(element)) return formula(call);
+  Call wide = call;
+  for (std::optional<Value>& input : wide.inputs) input = widen_optional(input);
+  Results results = formula(wide);
+  for (Value& result : results.values) {
+    if (result.element() == ElementType::float32) result = cast(result, element);
+  }
+  return results;
 }
 
 }  // namespace troupe::graph::importer

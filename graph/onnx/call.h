@@ -68,12 +68,8 @@ double real_of(Value value);
 Value list_of(Builder& builder, const Shape& integers);
 Value list_of(Builder& builder, const std::vector<double>& reals, ElementType element);
 
-/// A view of a list that broadcasts along `axis` of a tensor of `rank`.
-Value along(Value list, std::int64_t axis, std::int64_t rank);
-
 /// The sizes of the axes from `begin` up to `end`.
 Shape sizes(Value x, std::int64_t begin, std::int64_t end);
-Shape joined(Shape first, const Shape& second);
 
 /// A view of `x` as a matrix whose columns are the axes from `axis` on.
 Value flatten(Value x, std::int64_t axis);
@@ -83,11 +79,31 @@ std::vector<Value> chunks(Value x, std::int64_t axis, std::int64_t count);
 
 void require_rank(Value x, std::int64_t lowest, std::int64_t highest);
 
+/// Refuses more than rank_max axes, and a size that overflows.
+void require_within_limits(Value x);
 /// Refuses a list that does not have `count` entries.
 void require_count(std::string_view list, std::size_t given, std::size_t count);
 
 /// Refuses a size or padding outside `lowest` to extent_max, so that sums and products of them cannot
 /// overflow.
 std::int64_t checked_extent(std::string_view what, std::int64_t extent, std::int64_t lowest);
+
+// A kernel computes float16 and bfloat16 in float32 and rounds once. A formula of several kernels, or with a
+// constant that 16 bits do not hold, would round or overflow in between, so it goes through these.
+
+using Formula = Results (*)(const Call&);
+
+/// If the first input has 16 bits, applies `formula` in float32 and rounds its floating-point results.
+Results apply_widened(Formula formula, const Call& call);
+
+/// The same, for a table of operators.
+template <Formula formula>
+Results in_float32(const Call& call) {
+  return apply_widened(formula, call);
+}
+
+inline std::optional<Value> widen_optional(std::optional<Value> x) {
+  return x ? std::optional{widen(*x)} : std::nullopt;
+}
 
 }  // namespace troupe::graph::importer

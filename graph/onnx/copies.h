@@ -42,7 +42,10 @@ bool is_from_torch_export(const Initializers& initializers);
 Copies find_torch_export_copies(const Initializers& initializers);
 
 /// That exporter's optimizer merges no larger tensors.
-inline constexpr std::int64_t merged_elements_max = 1024;
+inline bool could_be_merged(const Initializers& initializers, const Copy& copy) {
+  constexpr std::int64_t merged_elements_max = 1024;
+  return initializers.count(copy.storage) <= merged_elements_max;
+}
 
 /// Gives an obstacle to a copy if one of the `missing` parameters, which no node reads, was in use.
 void note_lost_parameters(const Initializers& initializers, std::vector<std::string> missing, Copies& copies);

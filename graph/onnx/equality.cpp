@@ -82,6 +82,7 @@ Equality compare(const io::StoredTensor& one, const io::StoredTensor& other) {
 }
 
 bool is_uniform(const io::StoredTensor& tensor) {
+  if (!fingerprint_of(tensor)) return false;
   const std::string first = read_tile(tensor, {});
   return every_tile(tensor, [&](const Tile& tile) {
     const std::string bytes = read_tile(tensor, tile);

@@ -14,7 +14,7 @@ enum class Equality : std::uint8_t { none, straight, transposed };
 /// Only matrices can be equal when transposed.
 Equality compare(const io::StoredTensor& one, const io::StoredTensor& other);
 
-/// Whether all elements are the same, as those of a fresh bias or norm are.
+/// Whether all elements are the same, as those of a fresh bias or norm are. False if it cannot be read.
 bool is_uniform(const io::StoredTensor& tensor);
 
 using Fingerprint = std::pair<TensorType, std::string>;

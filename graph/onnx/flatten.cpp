@@ -125,10 +125,8 @@ class Flattener {
     for (const TensorIndex tensor : graph.initializers)
       scope.slots[source_.tensors[tensor].name] = add_slot(source_.tensors[tensor].name, tensor);
     for (const SourceNode& node : graph.nodes) add_node(node, scope);
-    std::vector<Slot> outputs;
-    outputs.reserve(graph.outputs.size());
-    for (const std::string& name : graph.outputs) outputs.push_back(slot_of(name, scope, "an output"));
-    return outputs;
+    return transformed(graph.outputs,
+                       [&](const std::string& name) { return slot_of(name, scope, "an output"); });
   }
 
   void add_node(const SourceNode& node, Scope& scope) {
@@ -183,9 +181,7 @@ class Flattener {
       unsupported_.add(node.operator_type + " with the element type " + source_.tensors[*tensor].packed->name,
                        named.name);
     };
-    for (const Slot input : step.inputs) {
-      if (input != absent) reject_packed(std::get_if<TensorIndex>(&model_.slots[input]));
-    }
+    for (const Slot input : step.inputs) reject_packed(model_.tensor_in(input));
     for (const auto& [name, attribute] : step.attributes) reject_packed(std::get_if<TensorIndex>(&attribute));
   }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "graph/onnx/checksum.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/wire.h"
 #include "io/checksum.h"
@@ -9,18 +10,9 @@
 namespace troupe::graph {
 
 std::vector<std::filesystem::path> data_files_of(const std::filesystem::path& onnx_file) {
-  onnx::ModelProto message;
-  try {
-    importer::parse_around_weights(io::InputFile{onnx_file}, message);
-  } catch (const Refusal&) {
-    return {};
-  }
   std::set<std::filesystem::path> files;
-  for (const onnx::TensorProto* tensor : importer::tensors_of(message)) {
-    for (const auto& entry : tensor->external_data()) {
-      if (entry.key() == "location") files.insert(onnx_file.parent_path() / entry.value());
-    }
-  }
+  for (const std::string& location : importer::data_locations(onnx_file))
+    files.insert(onnx_file.parent_path() / location);
   return {files.begin(), files.end()};
 }
 
@@ -39,6 +31,16 @@ std::uint32_t checksum_of_operators(const Model& model) {
     if (use.literal) sum += io::checksum_of(io::stored(*use.literal));
   }
   return sum;
+}
+
+std::string checksum_of_graph(const Model& model) {
+  const auto& loaded = dynamic_cast<const importer::OnnxModel&>(model);
+  std::string text = loaded.message->SerializeAsString();
+  for (const importer::TensorUse& use : loaded.uses) {
+    if (use.literal)
+      text.append(reinterpret_cast<const char*>(use.literal->bytes().data()), use.literal->bytes().size());
+  }
+  return fmt::format("{:08x}", io::checksum_of(text));
 }
 
 }  // namespace troupe::graph

@@ -92,8 +92,7 @@ Copies find_identity_copies(const Initializers& initializers) {
   for (Copy& copy : copies) {
     std::erase_if(copy.readings, [&](Reading reading) { return merge_nodes.contains(reading.node); });
     // This exporter writes a formula's numbers as Constant nodes, so one with a name is the module's own.
-    if (element_count(initializers.contents(copy.storage).type.shape) == 1 && !is_generated_name(copy.name) &&
-        !is_only_a_filler(copy)) {
+    if (initializers.count(copy.storage) == 1 && !is_generated_name(copy.name) && !is_only_a_filler(copy)) {
       copy.provenance.kind = Provenance::Kind::named_number;
     }
   }

@@ -35,6 +35,9 @@ class Initializers {
   SourceTensor& tensor(const onnx::TensorProto* proto) const { return contents_.at(proto); }
   const io::StoredTensor& contents(const onnx::TensorProto* proto) const { return tensor(proto).contents; }
 
+  std::int64_t count(const onnx::TensorProto* proto) const {
+    return element_count(contents(proto).type.shape);
+  }
   /// As they were when this was made.
   const std::vector<Reading>& readings(const std::string& value) const;
 

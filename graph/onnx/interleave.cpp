@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/lists.h"
 #include "graph/onnx/onnx_model.h"
 
 namespace troupe::graph::importer {
@@ -20,7 +21,7 @@ std::map<TensorIndex, std::vector<std::size_t>> weight_readers(const OnnxModel& 
   std::map<TensorIndex, std::vector<std::size_t>> readers;
   for (std::size_t step = begin; step < end; ++step) {
     for (const Slot input : model.steps[step].inputs) {
-      const auto* tensor = input == absent ? nullptr : std::get_if<TensorIndex>(&model.slots[input]);
+      const auto* tensor = model.tensor_in(input);
       if (tensor != nullptr &&
           element_count(source.tensors[*tensor].contents.type.shape) > literal_elements_max)
         readers[*tensor].push_back(step);
@@ -51,9 +52,7 @@ std::vector<Twins> orderly(std::vector<Twins> all) {
 
 template <class Item>
 void reorder(std::vector<Item>& items, std::size_t begin, const std::vector<std::size_t>& order) {
-  std::vector<Item> moved;
-  moved.reserve(order.size());
-  for (const std::size_t index : order) moved.push_back(std::move(items[index]));
+  std::vector<Item> moved = transformed(order, [&](std::size_t index) { return std::move(items[index]); });
   std::ranges::move(moved, items.begin() + static_cast<std::ptrdiff_t>(begin));
 }
 

@@ -80,8 +80,7 @@ class LostParameterFinder {
     }
     Copy& kept = *parameters_.at(node);
     const bool is_table = node->op_type() == "Gather";  // Tables have second names all the time.
-    if (is_table || element_count(initializers_.contents(kept.storage).type.shape) > merged_elements_max)
-      return;
+    if (is_table || !could_be_merged(initializers_, kept)) return;
     for (const std::string& name : missing_) {
       const std::string_view owner = owner_of(name);
       if (!are_siblings(name, kept.provenance.name) || (!owner.empty() && is_called(owner))) continue;

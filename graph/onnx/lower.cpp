@@ -26,11 +26,6 @@ TensorType bound_type(const ModelInput& input, const Binding& binding) {
   return {input.element, shape};
 }
 
-void require_within_limits(Value value) {
-  require_rank(value, 0, rank_max);
-  value.type().bytes();
-}
-
 class Lowering {
  public:
   Lowering(const OnnxModel& model, const Binding& binding)
@@ -117,7 +112,7 @@ class Lowering {
               binding_.evaluating};
     while (step.outputs[call.output_count - 1] == absent) --call.output_count;
     for (const Slot input : step.inputs) {
-      const auto* tensor = input == absent ? nullptr : std::get_if<TensorIndex>(&model_.slots[input]);
+      const auto* tensor = model_.tensor_in(input);
       if (tensor != nullptr && model_.tensors[*tensor].packed) call.packed_inputs.insert(call.inputs.size());
       call.inputs.push_back(value_in(input));
     }
@@ -139,11 +134,10 @@ class Lowering {
     std::vector<Signature::Port> present;
     for (std::size_t place = 0; place < std::min(slots.size(), values.size()); ++place) {
       const std::optional<Value>& value = values[place];
-      if (slots[place] == absent || !value) continue;
-      present.push_back({model_.slot_names[slots[place]], value->type(), value->index(),
-                         (std::holds_alternative<TensorIndex>(model_.slots[slots[place]]) &&
-                          input_in(slots[place]) == nullptr) ||
-                             constants_.contains(slots[place])});
+      const Slot slot = slots[place];
+      if (slot == absent || !value) continue;
+      const bool is_stored = (model_.tensor_in(slot) && !input_in(slot)) || constants_.contains(slot);
+      present.push_back({model_.slot_names[slot], value->type(), value->index(), is_stored});
     }
     return present;
   }
@@ -152,7 +146,7 @@ class Lowering {
   std::optional<Value> value_in(Slot slot) {
     if (slot == absent) return std::nullopt;
     const ModelInput* input = input_in(slot);
-    const auto* tensor = std::get_if<TensorIndex>(&model_.slots[slot]);
+    const auto* tensor = model_.tensor_in(slot);
     if (input == nullptr && tensor != nullptr) return stored(*tensor);
     if (input != nullptr && !values_[slot]) {
       values_[slot] = builder_.input(input->name, bound_type(*input, binding_));

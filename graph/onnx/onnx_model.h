@@ -52,6 +52,11 @@ class OnnxModel : public Model {
   Graph lower(const Binding& binding) const override;
   void check_weights() const override;
 
+  /// Null unless the slot starts with a stored tensor. It may be `absent`.
+  const TensorIndex* tensor_in(Slot slot) const {
+    return slot == absent ? nullptr : std::get_if<TensorIndex>(&slots[slot]);
+  }
+
   std::vector<Step> steps;
   std::vector<Branch> branches;
   std::vector<SlotSource> slots;

@@ -3,6 +3,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/lists.h"
 #include "graph/onnx/source.h"
 
 namespace troupe::graph::importer {
@@ -90,11 +91,8 @@ std::vector<std::string> sort_nodes(SourceGraph& graph, const std::vector<Source
     if (!definitions.contains(output)) captured.insert(output);
   }
 
-  std::vector<SourceNode> sorted;
-  for (const std::size_t node : producers_first(graph.nodes, producers)) {
-    sorted.push_back(std::move(graph.nodes[node]));
-  }
-  graph.nodes = std::move(sorted);
+  graph.nodes = transformed(producers_first(graph.nodes, producers),
+                            [&](std::size_t node) { return std::move(graph.nodes[node]); });
   return {captured.begin(), captured.end()};
 }
 

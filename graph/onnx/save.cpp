@@ -9,6 +9,7 @@
 #include "graph/onnx/stages.h"
 #include "graph/onnx/weight_record.h"
 #include "graph/onnx/wire.h"
+#include "io/sources.h"
 
 namespace troupe::graph {
 namespace importer {
@@ -30,13 +31,8 @@ struct Destination {
 };
 
 void copy_unchanged(const io::StoredTensor& tensor, const Destination& to) {
-  const std::size_t size = tensor.type.bytes().count();
-  std::vector<std::byte> buffer(std::min(size, copied_part_bytes));
-  for (std::size_t offset = 0; offset < size; offset += buffer.size()) {
-    const std::span part = std::span{buffer}.first(std::min(buffer.size(), size - offset));
-    tensor.read(offset, part);
-    to.file->write(to.offset + offset, part);
-  }
+  io::copy_in_chunks(tensor.type.bytes().count(), tensor.read,
+                     [&](std::size_t offset, auto part) { to.file->write(to.offset + offset, part); });
 }
 
 void write_transposed(const Tensor& matrix, const Destination& to) {
@@ -121,21 +117,11 @@ fs::path unused_data_path(const fs::path& model) {
 
 /// The data files that the model now at `path` reads, and that are named after it.
 std::set<fs::path> own_data_files(const fs::path& path) {
-  onnx::ModelProto message;
-  try {
-    parse_around_weights(io::InputFile{path}, message);
-  } catch (const Refusal&) {
-    return {};
-  }
   std::set<fs::path> files;
-  for (const onnx::TensorProto* tensor : tensors_of(message)) {
-    for (const auto& entry : tensor->external_data()) {
-      const std::string& name = entry.value();
-      if (entry.key() == "location" && name.starts_with(path.filename().string() + '.') &&
-          name.ends_with(".data") && name.find('/') == std::string::npos) {
-        files.insert(path.parent_path() / name);
-      }
-    }
+  for (const std::string& name : data_locations(path)) {
+    if (name.starts_with(path.filename().string() + '.') && name.ends_with(".data") &&
+        name.find('/') == std::string::npos)
+      files.insert(path.parent_path() / name);
   }
   return files;
 }

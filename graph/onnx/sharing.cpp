@@ -131,10 +131,8 @@ class Sharing {
       if (facts.equals == equals_.size()) equals_.emplace_back();
       equals_[facts.equals].members.push_back(index);
     }
-    for (EqualCopies& equal : equals_) {
-      const io::StoredTensor& values = contents(equal.members.front());
-      equal.is_uniform = equal.members.size() > 1 && fingerprint_of(values) && is_uniform(values);
-    }
+    for (EqualCopies& equal : equals_)
+      equal.is_uniform = equal.members.size() > 1 && is_uniform(contents(equal.members.front()));
   }
 
   void find_earlier_equal(std::size_t index, std::map<Fingerprint, std::vector<std::size_t>>& alike) {

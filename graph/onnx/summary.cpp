@@ -12,15 +12,12 @@ namespace {
 OnnxSummary::Value declared(const onnx::ValueInfoProto& value) {
   if (!value.type().has_tensor_type()) return {value.name(), "?"};
   const auto& tensor = value.type().tensor_type();
-  std::string sizes;
-  for (const auto& dimension : tensor.shape().dim()) {
-    if (!sizes.empty()) sizes += ", ";
-    sizes += dimension.has_dim_value()       ? std::to_string(dimension.dim_value())
-             : dimension.dim_param().empty() ? "?"
-                                             : printable(dimension.dim_param());
-  }
-  return {value.name(),
-          io::onnx_data_type_name(tensor.elem_type()) + (tensor.has_shape() ? '[' + sizes + ']' : "")};
+  std::vector<ModelInput::Dimension> dimensions;
+  for (const auto& axis : tensor.shape().dim())
+    dimensions.push_back(
+        {axis.has_dim_value() ? std::optional{axis.dim_value()} : std::nullopt, axis.dim_param()});
+  const std::string sizes = tensor.has_shape() ? describe_dimensions(dimensions) : "";
+  return {value.name(), io::onnx_data_type_name(tensor.elem_type()) + sizes};
 }
 
 std::vector<OnnxSummary::Parameter> listed_parameters(const OnnxModel& model) {

@@ -120,8 +120,7 @@ class CopyFinder {
 
   bool could_be_argument(const Copy& copy) const {
     return !sources_of(copy.storage).empty() ||
-           (!folded_.contains(copy.name) &&
-            element_count(initializers_.contents(copy.storage).type.shape) > 1);
+           (!folded_.contains(copy.name) && initializers_.count(copy.storage) > 1);
   }
 
   void match_arguments(const Call& call) {
@@ -250,14 +249,13 @@ class CopyFinder {
     const auto twin = std::ranges::find_if(
         earlier, [&](const Use& other) { return paths_[other.node] == paths_[use.node]; });
     const bool is_number = contents.type.shape.empty();
-    const bool could_be_merged = element_count(contents.type.shape) <= merged_elements_max;
     const SignatureEntry* merged = nullptr;
     is_owned |= is_elsewhere(use);
-    if (is_owned && could_be_merged && !is_number)
+    if (is_owned && could_be_merged(initializers_, copy) && !is_number)
       merged = take_unaccounted(paths_[use.node], sources_of(copy.storage).front()->target);
     if (merged != nullptr) {
       assign(copy, *merged);
-    } else if (!is_owned || !could_be_merged || !fingerprint_of(contents) || !is_uniform(contents)) {
+    } else if (!is_owned || !could_be_merged(initializers_, copy) || !is_uniform(contents)) {
       assign_own(copy);
     } else if (twin == earlier.end() || is_number) {
       assign_constant(copy);
@@ -293,9 +291,7 @@ class CopyFinder {
       return true;
     }
     const SignatureEntry* own = is_elsewhere(use) ? take_unaccounted(path, stored->target) : nullptr;
-    const bool could_be_merged =
-        element_count(initializers_.contents(copy.storage).type.shape) <= merged_elements_max;
-    assign(copy, own != nullptr && own > stored && could_be_merged ? *own : *stored);
+    assign(copy, own != nullptr && own > stored && could_be_merged(initializers_, copy) ? *own : *stored);
     return true;
   }
 
@@ -303,13 +299,13 @@ class CopyFinder {
   void match_by_path(Use& use, bool is_first) const {
     Copy& copy = use.copy;
     const std::string& path = paths_[use.node];
-    const std::int64_t count = element_count(initializers_.contents(copy.storage).type.shape);
+    const std::int64_t count = initializers_.count(copy.storage);
     const bool is_named = copy.name.find('.') != std::string::npos;
     const bool is_weight =
         is_named || (count > 1 && is_one_of(copy.readings.front().node->op_type(), "Conv Gemm MatMul"));
     const Entries sources = sources_of(copy.storage);
     const bool is_owner = is_named ? is_within(owner_of(copy.name), path) : is_first;
-    if (is_weight && count <= merged_elements_max && !is_owner) {
+    if (is_weight && could_be_merged(initializers_, copy) && !is_owner) {
       copy.name = is_named ? path + copy.name.substr(copy.name.rfind('.')) : copy.name + '/' + path;
     }
     if (!sources.empty())

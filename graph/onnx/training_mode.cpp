@@ -7,6 +7,7 @@
 #include "graph/onnx/module_paths.h"
 #include "graph/onnx/torch_metadata.h"
 #include "graph/onnx/wire.h"
+#include "io/sources.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -33,14 +34,10 @@ void restore_bias(onnx::NodeProto& node, const SignatureEntry& bias, Initializer
   const TensorType type{weight_type.element, {*features}};
   // It is still there if it is all that remains of several zero vectors, or if the module is called twice.
   const onnx::TensorProto* stored = initializers.find(bias.target);
-  if (stored == nullptr) {
-    const auto zeros = [](std::size_t /*offset*/, std::span<std::byte> part) {
-      std::ranges::fill(part, std::byte{});
-    };
-    stored = initializers.add(initializers.unused_name(bias.target), {type, zeros});
-  }
+  if (stored == nullptr)
+    stored = initializers.add(initializers.unused_name(bias.target), {type, io::read_zeros});
   const io::StoredTensor& contents = initializers.contents(stored);
-  if (contents.type == type && fingerprint_of(contents) && is_uniform(contents) &&
+  if (contents.type == type && is_uniform(contents) &&
       fingerprint_of(contents)->second.find_first_not_of('\0') == std::string::npos) {
     node.add_input(stored->name());
   }

@@ -179,6 +179,22 @@ Extents parse_around_weights(const io::InputFile& file, onnx::ModelProto& model)
   return std::move(skimmer.extents);
 }
 
+std::set<std::string> data_locations(const std::filesystem::path& onnx_file) {
+  onnx::ModelProto message;
+  try {
+    parse_around_weights(io::InputFile{onnx_file}, message);
+  } catch (const Refusal&) {
+    return {};
+  }
+  std::set<std::string> locations;
+  for (const onnx::TensorProto* tensor : tensors_of(message)) {
+    for (const auto& entry : tensor->external_data()) {
+      if (entry.key() == "location") locations.insert(entry.value());
+    }
+  }
+  return locations;
+}
+
 std::vector<onnx::TensorProto*> tensors_of(onnx::ModelProto& model) {
   std::vector<onnx::TensorProto*> tensors;
   collect_tensors(model, tensors);

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -21,6 +22,9 @@ using Extents = std::unordered_map<const onnx::TensorProto*, Extent>;
 
 /// Parses all of `file` but the elements of its large tensors, and says where those lie.
 Extents parse_around_weights(const io::InputFile& file, onnx::ModelProto& model);
+
+/// Where an ONNX file says that its external data lies. There is none if it cannot be read.
+std::set<std::string> data_locations(const std::filesystem::path& onnx_file);
 
 /// The strings or serialised messages of a field, whether or not the library knows it.
 std::vector<std::string> newer_field(const google::protobuf::Message& message, int number);

@@ -7,7 +7,6 @@
 
 #include "graph/onnx/contrib/contrib.h"
 #include "graph/onnx/operators/heads.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -228,9 +227,7 @@ class GroupQueryAttention {
   Value stored_after(std::size_t input, Value fresh) const {
     const Value zero = scalar_like(fresh, 0);
     const std::int64_t length = std::max(total_, room_);
-    const auto of_length = [&](std::int64_t size) {
-      return joined(sizes(fresh, 0, 2), {size, fresh.size(3)});
-    };
+    const auto of_length = [&](std::int64_t size) { return with_size(fresh.shape(), 2, size); };
     if (is_prompt()) return pad(fresh, zero, of_length(length), Shape(4));
     const Value past = room_ > 0 ? call_[input] : broadcast_to(zero, of_length(0));
     const Value place = iota(call_.builder, length);

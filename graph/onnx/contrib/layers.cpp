@@ -1,7 +1,6 @@
 // ONNX Runtime's fused normalisations, activations and products.
 
 #include "graph/onnx/contrib/contrib.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -40,12 +39,9 @@ Results embed_layer_normalization(const Call& call) {
   return {cast(y, call[2].element()), lengths, cast(total, call[2].element())};
 }
 
-Results biased_gelu(const Call& call) {
-  return unary(UnaryFunction::gelu, plus_optional(call[0], call.optional(1)));
-}
-
-Results fast_gelu(const Call& call) {
-  return unary(UnaryFunction::gelu_tanh, plus_optional(call[0], call.optional(1)));
+template <UnaryFunction gelu>
+Results biased(const Call& call) {
+  return unary(gelu, plus_optional(call[0], call.optional(1)));
 }
 
 Results quick_gelu(const Call& call) { return call[0] * logistic(call[0] * call.real("alpha", 1.702F)); }
@@ -62,11 +58,11 @@ Results fused_matmul(const Call& call) {
 }
 
 constexpr Operator contrib_layer_table[] = {
-    {"BiasGelu", in_float32<biased_gelu>},
+    {"BiasGelu", in_float32<biased<UnaryFunction::gelu>>},
     {"EmbedLayerNormalization", embed_layer_normalization, "epsilon mask_index_type"},
-    {"FastGelu", in_float32<fast_gelu>},
+    {"FastGelu", in_float32<biased<UnaryFunction::gelu_tanh>>},
     {"FusedMatMul", fused_matmul, "alpha transA transB transBatchA transBatchB"},
-    {"Gelu", biased_gelu},
+    {"Gelu", biased<UnaryFunction::gelu>},
     {"QuickGelu", in_float32<quick_gelu>, "alpha"},
     {"SkipLayerNormalization", skip_layer_normalization, "epsilon"},
     {"SkipSimplifiedLayerNormalization", skip_simplified_layer_normalization, "epsilon"},

@@ -5,7 +5,6 @@
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -16,16 +15,11 @@ Results apply(const Call& call) {
 }
 
 template <BinaryFunction function>
-Value fold_inputs(const Call& call) {
+Results fold(const Call& call) {
   Value result = call[0];
   for (std::size_t input = 1; input < call.inputs.size(); ++input)
     result = binary(function, result, call[input]);
   return result;
-}
-
-template <BinaryFunction function>
-Results fold(const Call& call) {
-  return fold_inputs<function>(call);
 }
 
 template <BinaryFunction function>
@@ -40,7 +34,7 @@ Results total(const Call& call) {
 
 Results greater(const Call& call) { return less(call[1], call[0]); }
 Results greater_or_equal(const Call& call) { return less_equal(call[1], call[0]); }
-Results average(const Call& call) { return fold_inputs<BinaryFunction::add>(call) / call.inputs.size(); }
+Results average(const Call& call) { return fold<BinaryFunction::add>(call).values[0] / call.inputs.size(); }
 Results where(const Call& call) { return select(call[0], call[1], call[2]); }
 Results negation(const Call& call) { return logical_not(call[0]); }
 Results is_nan(const Call& call) { return logical_not(equal(call[0], call[0])); }
@@ -105,18 +99,17 @@ Results clip(const Call& call) {
 
 // Activations.
 
-Value zero_like(Value x) { return scalar_like(x, 0); }
 Value rectify(Value x, Value below_zero) { return select(less(0, x), x, below_zero); }
 
 /// The clamp keeps the side that is not chosen finite, and with it the gradient.
-Value exponential_tail(Value x) { return unary(UnaryFunction::expm1, select(less(0, x), zero_like(x), x)); }
+Value exponential_tail(Value x) { return unary(UnaryFunction::expm1, except_where(less(0, x), x)); }
 
 Value hard_sigmoid_of(Value x, double alpha, double beta) { return minimum(maximum(x * alpha + beta, 0), 1); }
 
 Value softplus_of(Value x) {
   // Beyond this it equals x in every type, and before it exp does not overflow.
   const Value large = less(40, x);
-  return select(large, x, unary(UnaryFunction::log1p, exp(select(large, zero_like(x), x))));
+  return select(large, x, unary(UnaryFunction::log1p, exp(except_where(large, x))));
 }
 
 Value gelu_of(const Call& call) {
@@ -152,7 +145,7 @@ Results hard_sigmoid(const Call& call) {
 
 Results celu(const Call& call) {
   const double alpha = call.real("alpha", 1);
-  const Value negative = select(less(0, call[0]), zero_like(call[0]), call[0]);
+  const Value negative = except_where(less(0, call[0]), call[0]);
   return rectify(call[0], unary(UnaryFunction::expm1, negative / alpha) * alpha);
 }
 
@@ -162,7 +155,7 @@ Results selu(const Call& call) {
 }
 
 Results thresholded_relu(const Call& call) {
-  return select(less(call.real("alpha", 1), call[0]), call[0], zero_like(call[0]));
+  return only_where(less(call.real("alpha", 1), call[0]), call[0]);
 }
 
 Results shrink(const Call& call) {
@@ -173,7 +166,7 @@ Results shrink(const Call& call) {
   const Value is_whole = scalar(call.builder, ElementType::boolean, bias == std::trunc(bias) ? 1 : 0);
   const Value shrunk =
       is_floating(x.element()) ? shifted(x) : exact_or_saturated(shifted(real), shifted(x), is_whole);
-  return select(less(call.real("lambd", 0.5), abs(real)), shrunk, zero_like(x));
+  return only_where(less(call.real("lambd", 0.5), abs(real)), shrunk);
 }
 
 using Unary = UnaryFunction;

@@ -39,18 +39,11 @@ std::optional<Value> visible_keys(const Call& call, Value scores) {
 
 /// The node's own mask, as numbers for all the keys.
 std::optional<Value> given_bias(const Call& call, Value scores) {
-  const Value never = scalar_like(scores, -INFINITY);
-  const Value zero = scalar_like(scores, 0);
-  std::optional<Value> bias = call.optional(3);
-  if (bias) {
-    bias =
-        bias->element() == ElementType::boolean ? select(*bias, zero, never) : cast(*bias, scores.element());
-    if (bias->rank() > 0 && bias->size(-1) != 1) {
-      bias =
-          pad(*bias, never, joined(sizes(*bias, 0, bias->rank() - 1), {scores.size(3)}), Shape(bias->rank()));
-    }
-  }
-  return bias;
+  if (!call.optional(3)) return std::nullopt;
+  const Value bias = additive_mask(call[3], scores.element());
+  if (bias.rank() == 0 || bias.size(-1) == 1) return bias;
+  const Shape shape = with_size(bias.shape(), bias.rank() - 1, scores.size(3));
+  return pad(bias, scalar_like(scores, -INFINITY), shape, Shape(bias.rank()));
 }
 
 std::optional<Value> attention_bias(const Call& call, Value scores) {
@@ -77,8 +70,7 @@ Value attention_weights(const Call& call, Value scores, std::optional<Value> bia
   // A query that may see no key gives zeros, and no NaN in either direction.
   const Value blind =
       equal(reduce(Reduction::maximum, bias->rank() == 0 ? unsqueeze(*bias, 0) : *bias, {-1}), -INFINITY);
-  const Value zero = scalar_like(scores, 0);
-  return select(blind, zero, weigh(scores + select(blind, zero, *bias)));
+  return except_where(blind, weigh(scores + except_where(blind, *bias)));
 }
 
 Results attention(const Call& call) {

@@ -1,14 +1,14 @@
 // Operators that move elements by indices.
 
 #include "graph/onnx/operators.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
 
 Results gather_slices(const Call& call) { return gather(call[0], call[1], call.integer("axis", 0)); }
 
-Results gather_each(const Call& call) {
+/// The part of the data that the indices span along the axes other than the call's.
+Value indexed_region(const Call& call) {
   Value data = call[0];
   const Value indices = call[1];
   require_rank(indices, data.rank(), data.rank());
@@ -16,7 +16,12 @@ Results gather_each(const Call& call) {
   for (const std::int64_t other : all_axes(data)) {
     if (other != axis) data = slice(data, other, 0, indices.size(other));
   }
-  return gather_elements(data, indices, axis);
+  return data;
+}
+
+Results gather_each(const Call& call) {
+  const Value region = indexed_region(call);
+  return gather_elements(region, call[1], call.integer("axis", 0));
 }
 
 /// Looks the indices up rather than multiplying them, so that each wraps and is checked against its own axis.
@@ -70,14 +75,9 @@ Results accumulating(const Call& call) {
 
 Results scatter_each(const Call& call) {
   const Value data = call[0];
-  const Value indices = call[1];
-  require_rank(indices, data.rank(), data.rank());
-  const std::int64_t axis = normalize_axis(call.integer("axis", 0), data.rank());
-  Value region = data;
-  for (const std::int64_t other : all_axes(data)) {
-    if (other != axis) region = slice(region, other, 0, indices.size(other));
-  }
-  const Value changed = scatter_elements(region, indices, call[2], axis, scatter_reduction(call));
+  const Value region = indexed_region(call);
+  const Value changed =
+      scatter_elements(region, call[1], call[2], call.integer("axis", 0), scatter_reduction(call));
   if (changed.shape() == data.shape()) return changed;
 
   const Shape corner(data.rank());
@@ -100,9 +100,8 @@ Results tensor_scatter(const Call& call) {
   const std::int64_t axis = call.integer("axis", -2);
   Value positions = along(iota(call.builder, call[1].size(axis)), axis, cache.rank());
   if (call.optional(2)) positions = positions + along(call[2], 0, cache.rank());
-  if (call.text("mode", "linear") == "circular") {
-    positions = binary(BinaryFunction::modulo, positions, list_of(call.builder, {cache.size(axis)}));
-  }
+  if (call.text("mode", "linear") == "circular")
+    positions = modulo(positions, list_of(call.builder, {cache.size(axis)}));
   return scatter_elements(cache, positions, call[1], axis, Reduction::replace);
 }
 

@@ -13,7 +13,7 @@ Value as_floating(Value x) {
 
 Value saturate(Value x, ElementType element) {
   const bool is_signed = is_signed_integer(element);
-  if (x.element() == element || !(is_signed || is_unsigned_integer(element))) return cast(x, element);
+  if (x.element() == element || !is_integer(element)) return cast(x, element);
   // A cast to 64 bits stops at the ends by itself, but for a negative number's to uint64.
   if (byte_width(element) == 8) return cast(is_signed ? x : maximum(x, 0), element);
   x = byte_width(element) == 4 ? cast(x, ElementType::int64) : widen(x);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "graph/onnx/operators.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -127,10 +126,8 @@ Results batch_normalization(const Call& call) {
 Results mean_variance_normalization(const Call& call) {
   Axes axes = call.has("axes") ? call.integers("axes") : Axes{0, 2, 3};
   if (axes.empty()) axes = all_axes(call[0]);
-  const Value x = widen(call[0]);
-  const Value deviations = x - mean(x, axes);
-  return cast(deviations / (sqrt(variance(deviations, axes)) + call.real("epsilon", 1e-9)),
-              call[0].element());
+  const Value deviations = call[0] - mean(call[0], axes);
+  return deviations / (sqrt(variance(deviations, axes)) + call.real("epsilon", 1e-9));
 }
 
 Results local_response_normalization(const Call& call) {
@@ -154,7 +151,7 @@ Results dropout(const Call& call) {
     return {x, full(call.builder, {call.opset < 10 ? x.element() : ElementType::boolean, x.shape()}, 1)};
   const Value kept = less_equal(ratio, random_uniform(call.builder, x.shape(), call.rows));
   const Value scaled = cast(widen(x) * (ratio == 1 ? 0 : 1 / (1 - ratio)), x.element());
-  return {select(kept, scaled, scalar_like(x, 0)), kept};
+  return {only_where(kept, scaled), kept};
 }
 
 Value negative_log_likelihood_of(const Call& call, Value log_probabilities) {
@@ -162,7 +159,7 @@ Value negative_log_likelihood_of(const Call& call, Value log_probabilities) {
   const Value ignored = call.has("ignore_index")
                             ? equal(labels, call.integer("ignore_index"))
                             : full(call.builder, {ElementType::boolean, labels.shape()}, 0);
-  const Value classes = select(ignored, scalar_like(labels, 0), labels);
+  const Value classes = except_where(ignored, labels);
   const Value picked = widen(squeeze(gather_elements(log_probabilities, unsqueeze(classes, 1), 1, false), 1));
   const Value zero = scalar_like(picked, 0);
   const Value weights =
@@ -190,7 +187,7 @@ constexpr Operator layer_table[] = {
     {"InstanceNormalization", in_float32<instance_normalization>, "epsilon"},
     {"LRN", local_response_normalization, "alpha beta bias size"},
     {"LayerNormalization", layer_normalization, "axis epsilon stash_type=element"},
-    {"MeanVarianceNormalization", mean_variance_normalization, "axes epsilon"},
+    {"MeanVarianceNormalization", in_float32<mean_variance_normalization>, "axes epsilon"},
     {"NegativeLogLikelihoodLoss", negative_log_likelihood, "ignore_index reduction=none|sum|mean", 1},
     {"RMSNormalization", rms_normalization, "axis epsilon stash_type"},
     {"SimplifiedLayerNormalization", simplified_layer_normalization, "axis epsilon stash_type"},

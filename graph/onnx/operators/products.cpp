@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {

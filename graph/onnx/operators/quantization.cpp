@@ -3,7 +3,6 @@
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
-#include "graph/onnx/operators/widening.h"
 #include "graph/onnx/operators/windows.h"
 #include "graph/quantized.h"
 
@@ -29,9 +28,7 @@ Value less_zero_point(Value x, std::optional<Value> zero_point, std::int64_t axi
 /// Rounds to even, and saturates.
 Value quantize_scaled(Value scaled, Value zero_point) {
   const ElementType element = zero_point.element();
-  if (byte_width(element) > 2 || !(is_signed_integer(element) || is_unsigned_integer(element))) {
-    refuse("it cannot quantize to {}", to_string(element));
-  }
+  if (byte_width(element) > 2 || !is_integer(element)) refuse("it cannot quantize to {}", to_string(element));
   const Value rounded = unary(UnaryFunction::round, widen(scaled));
   return saturate(rounded + cast(zero_point, rounded.element()), element);
 }
@@ -95,8 +92,7 @@ Value integer_product(Value left, std::optional<Value> left_zero, Value right,
     const Value columns = is_stored(right)
                               ? dequantize(codes, one, spread_over(right_zero.value_or(one * 0), codes, -1))
                               : less_zero_point(codes, right_zero, -1, one.element());
-    const Value part = cast(matmul(slice(rows, -1, start, depth), columns), ElementType::int32);
-    total = total ? *total + part : part;
+    accumulate(total, cast(matmul(slice(rows, -1, start, depth), columns), ElementType::int32));
   }
   return *total;
 }

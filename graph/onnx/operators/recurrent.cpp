@@ -1,7 +1,6 @@
 // Recurrent layers, unrolled in time.
 
 #include "graph/onnx/operators.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {

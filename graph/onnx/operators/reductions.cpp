@@ -1,12 +1,10 @@
 // Operators that fold or scan along axes.
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -36,13 +34,13 @@ Value l2_norm(Value x, const Axes& axes) {
   // As in PyTorch, the gradient at 0 is 0.
   const Value squares = sum_of_squares(as_real(x), axes);
   const Value vanishes = equal(squares, 0);
-  return select(vanishes, scalar_like(squares, 0), sqrt(select(vanishes, scalar_like(squares, 1), squares)));
+  return except_where(vanishes, sqrt(select(vanishes, scalar_like(squares, 1), squares)));
 }
 
 Value log_sum_exp(Value x, const Axes& axes) {
   x = as_real(x);
   const Value largest = reduce(Reduction::maximum, x, axes);
-  const Value shift = select(less(abs(largest), INFINITY), largest, scalar_like(x, 0));
+  const Value shift = only_where(less(abs(largest), INFINITY), largest);
   return log(sum(exp(x - shift), axes)) + shift;
 }
 
@@ -50,8 +48,7 @@ Value log_sum_exp(Value x, const Axes& axes) {
 /// saturates, as in ONNX Runtime.
 template <Fold folding, ElementType roomy>
 Value without_wrapping(Value x, const Axes& axes) {
-  const bool is_integer = is_signed_integer(x.element()) || is_unsigned_integer(x.element());
-  return folding(is_integer && byte_width(x.element()) < 8 ? cast(x, roomy) : x, axes);
+  return folding(is_integer(x.element()) && byte_width(x.element()) < 8 ? cast(x, roomy) : x, axes);
 }
 
 Value drop_axes_unless_kept(const Call& call, Value folded, const Axes& axes) {
@@ -82,8 +79,7 @@ Results cumulative(const Call& call) {
   const auto turn = [&](Value x) { return call.flag("reverse") ? flip(x, axis) : x; };
   Value running = scan(reduction, turn(call[0]), axis);
   if (call.flag("exclusive") && running.count() > 0) {
-    Shape before(running.rank());
-    before[axis] = 1;
+    const Shape before = with_size(Shape(running.rank()), axis, 1);
     running = pad(slice(running, axis, 0, running.size(axis) - 1),
                   scalar_like(running, reduction == Reduction::sum ? 0 : 1), running.shape(), before);
   }

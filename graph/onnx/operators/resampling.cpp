@@ -6,7 +6,6 @@
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
 #include "graph/onnx/operators/integers.h"
-#include "graph/onnx/operators/widening.h"
 
 namespace troupe::graph::importer {
 namespace {
@@ -224,7 +223,7 @@ Value fold_into(const Call& call, Value x, std::int64_t size) {
   if (call.text("padding_mode", "") == "reflection" && size > 1) {
     const double margin = call.flag("align_corners") ? 0 : 0.5;
     const double span = static_cast<double>(size) - 1 + 2 * margin;
-    x = span - margin - abs(binary(BinaryFunction::modulo, x + margin, scalar_like(x, 2 * span)) - span);
+    x = span - margin - abs(modulo(x + margin, 2 * span) - span);
   }
   return minimum(maximum(x, 0), size - 1);
 }
@@ -248,7 +247,7 @@ std::vector<Tap> taps_along(const Call& call, Value normalized, std::int64_t siz
   }
   for (Tap& tap : taps) {
     const Value folded = fold_into(call, tap.pixel, size);
-    if (pads_with_zeros) tap.weight = select(equal(folded, tap.pixel), tap.weight, scalar_like(x, 0));
+    if (pads_with_zeros) tap.weight = only_where(equal(folded, tap.pixel), tap.weight);
     tap.pixel = cast(folded, ElementType::int64);
   }
   return taps;
@@ -278,8 +277,7 @@ Results grid_sample(const Call& call) {
     // The one nearest pixel has the weight 0 or 1, which any type holds.
     Value pixels = gather_elements(planes, corner.pixel, 2);
     if (corners.size() > 1 || image.element() == ElementType::boolean) pixels = as_floating(pixels);
-    const Value term = pixels * cast(corner.weight, pixels.element());
-    total = total ? *total + term : term;
+    accumulate(total, pixels * cast(corner.weight, pixels.element()));
   }
   return reshape(saturate(*total, image.element()), joined(sizes(image, 0, 2), points));
 }

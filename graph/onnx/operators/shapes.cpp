@@ -67,7 +67,7 @@ Results trilu(const Call& call) {
   const Value numbers = diagonal_numbers(call[0]);
   const Value last = reshape(call.optional(1).value_or(scalar_like(numbers, 0)), {});
   const Value kept = call.flag("upper", true) ? less_equal(last, numbers) : less_equal(numbers, last);
-  return select(kept, call[0], scalar_like(call[0], 0));
+  return only_where(kept, call[0]);
 }
 
 Results shape_of(const Call& call) {
@@ -91,21 +91,10 @@ Results reshape_to(const Call& call) {
 
 Results flatten_at(const Call& call) { return flatten(call[0], call.integer("axis", 1)); }
 
-Axes ascending(Axes axes, std::int64_t rank) {
-  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
-  std::ranges::sort(axes);
-  if (std::ranges::adjacent_find(axes) != axes.end()) refuse("the axes {} repeat", to_string(axes));
-  return axes;
-}
-
 Results squeeze_axes(const Call& call) {
   Value x = call[0];
   Axes axes = ascending(call.integers("axes", 1), x.rank());
-  if (axes.empty()) {
-    Shape shape = x.shape();
-    std::erase(shape, 1);
-    return reshape(x, std::move(shape));
-  }
+  if (axes.empty()) return reshape(x, without_unit_axes(x.shape()));
   for (; !axes.empty(); axes.pop_back()) x = squeeze(x, axes.back());
   return x;
 }
@@ -204,10 +193,8 @@ Value pad_from_within(Value x, std::int64_t axis, std::int64_t before, std::int6
   if (padded == size) return x;
   const Value positions = iota(x.builder(), padded) - before;
   if (mode == "edge" || size == 1) return gather(x, minimum(maximum(positions, 0), size - 1), axis);
-  const auto cyclic = [&](std::int64_t period) {
-    return binary(BinaryFunction::modulo, positions, scalar_like(positions, static_cast<double>(period)));
-  };
-  return gather(x, mode == "wrap" ? cyclic(size) : size - 1 - abs(cyclic(2 * size - 2) - (size - 1)), axis);
+  if (mode == "wrap") return gather(x, modulo(positions, size), axis);
+  return gather(x, size - 1 - abs(modulo(positions, 2 * size - 2) - (size - 1)), axis);
 }
 
 /// `amounts` has those before each of the `axes`, and then those after. A negative one crops.
