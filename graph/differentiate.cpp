@@ -110,7 +110,7 @@ Graph differentiate(Graph graph, const std::vector<bool>& trainable) {
          "the only output is a scalar loss");
   // Merging first leaves one node for each parameter.
   graph = merge_repeats(BackwardPass{merge_repeats(std::move(graph)), trainable}.run());
-  for (const auto rule : {drop_waste, absorb_addend}) {
+  for (const auto rule : {simplify, absorb_addend}) {
     graph = Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
       return old.node().backward ? rule(rewriter, old) : std::nullopt;
     });

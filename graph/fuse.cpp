@@ -235,7 +235,7 @@ std::vector<FusedSpan> joined_spans(std::vector<FusedSpan> spans) {
 }  // namespace
 
 Graph fuse(Graph graph) {
-  graph = recognize_formulas(Rewriter::apply(merge_repeats(std::move(graph)), drop_waste));
+  graph = recognize_formulas(Rewriter::apply(merge_repeats(std::move(graph)), simplify));
   graph = fuse_attention(Rewriter::apply(std::move(graph), absorb_casts));
   for (const Rewriter::Rule& rule :
        {Rewriter::Rule{absorb_log_softmax}, absorb_affine(BinaryFunction::multiply),

@@ -36,8 +36,8 @@ bool tolerates_rounding(const Node& node) {
   using enum UnaryFunction;
   using enum BinaryFunction;
   if (const auto* unary = node.as<kernels::Unary>()) {
-    constexpr std::array gentle{negate, absolute, relu, logistic, UnaryFunction::tanh, gelu, gelu_tanh};
-    return std::ranges::count(gentle, unary->function) > 0;
+    constexpr std::array tolerant{negate, absolute, relu, logistic, UnaryFunction::tanh, gelu, gelu_tanh};
+    return std::ranges::count(tolerant, unary->function) > 0;
   }
   if (const auto* binary = node.as<kernels::Binary>()) return binary->function != BinaryFunction::power;
   if (const auto* pool = node.as<kernels::Pool>()) return pool->kind != kernels::Pool::Kind::sum;

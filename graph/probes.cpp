@@ -60,35 +60,35 @@ ShareLineages separate_uses(Graph& graph, std::span<const Signature> signatures,
   return uses;
 }
 
-/// Copies what probes need from the twin, which is the model unfused, into the graph that really runs.
-class Grafter {
+/// Copies what probes need from the unfused model into the graph that really runs.
+class ProbeInserter {
  public:
-  Grafter(Graph graph, Graph twin)
+  ProbeInserter(Graph graph, Graph unfused)
       : graph_(std::move(graph)),
-        twin_(std::move(twin)),
+        unfused_(std::move(unfused)),
         own_count_(static_cast<NodeIndex>(graph_.nodes.size())),
-        anchors_(own_count_) {
-    std::iota(anchors_.begin(), anchors_.end(), 0);
+        insertion_points_(own_count_) {
+    std::iota(insertion_points_.begin(), insertion_points_.end(), 0);
   }
 
-  /// A gradient is taken over only where it is sure to have the twin's terms. That is not so for a view,
+  /// A gradient is taken over only where it is sure to have the unfused terms. That is not so for a view,
   /// which readers may bypass, or for a later value that a pass found equal to an earlier one.
   void match(const std::set<NodeIndex>& ports) {
     std::set<NodeIndex> seen;
     for (NodeIndex index = 0; index < std::ssize(graph_.lineages); ++index) {
       const auto [value, gradient] = graph_.lineages[index];
-      const Lineage& twin = twin_.lineages[index];
+      const Lineage& unfused = unfused_.lineages[index];
       if (value == Lineage::lost) continue;
-      places_.try_emplace(twin.value, value);
+      places_.try_emplace(unfused.value, value);
       const bool is_sure =
           seen.insert(value).second && ports.contains(index) && !graph_.nodes[value].is_view();
-      if (is_sure && gradient != Lineage::lost && twin.gradient != Lineage::lost)
-        places_.try_emplace(twin.gradient, gradient);
+      if (is_sure && gradient != Lineage::lost && unfused.gradient != Lineage::lost)
+        places_.try_emplace(unfused.gradient, gradient);
     }
   }
 
   void probe_forward(const Signature& signature) {
-    const auto value_of = [&](NodeIndex lowered) { return twin_.lineages[lowered].value; };
+    const auto value_of = [&](NodeIndex lowered) { return unfused_.lineages[lowered].value; };
     gather(signature.inputs, {signature.origin, Probe::Role::input}, value_of);
     gather(signature.outputs, {signature.origin, Probe::Role::output}, value_of);
     finish_group(signature.origin, false);
@@ -96,11 +96,11 @@ class Grafter {
 
   void probe_backward(const Signature& signature, const ShareLineages& uses) {
     gather(signature.outputs, {signature.origin, Probe::Role::output_gradient},
-           [&](NodeIndex lowered) { return twin_.lineages[lowered].gradient; });
+           [&](NodeIndex lowered) { return unfused_.lineages[lowered].gradient; });
     if (group_.empty()) return;
     gather(signature.inputs, {signature.origin, Probe::Role::input_gradient}, [&](NodeIndex lowered) {
       const auto use = uses.find({signature.origin, lowered});
-      return twin_.lineages[use != uses.end() ? use->second : lowered].gradient;
+      return unfused_.lineages[use != uses.end() ? use->second : lowered].gradient;
     });
     finish_group(signature.origin, true);
   }
@@ -109,7 +109,7 @@ class Grafter {
   ProbedGraph finish() && {
     std::vector<NodeIndex> order(graph_.nodes.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](NodeIndex index) { return anchors_[index]; });
+    std::ranges::stable_sort(order, {}, [&](NodeIndex index) { return insertion_points_[index]; });
     graph_.lineages.clear();
     const std::vector<NodeIndex> renumbered = keep_nodes(graph_, order);
     for (Probe& probe : probes_) probe.copy = renumbered[probe.copy];
@@ -119,9 +119,9 @@ class Grafter {
 
  private:
   void gather(std::span<const Signature::Port> ports, Probe probe,
-              const std::function<NodeIndex(NodeIndex)>& in_twin) {
+              const std::function<NodeIndex(NodeIndex)>& in_unfused) {
     for (const Signature::Port& port : ports) {
-      if (const std::optional<NodeIndex> source = graft(in_twin(port.node))) {
+      if (const std::optional<NodeIndex> source = copy_from_unfused(in_unfused(port.node))) {
         probe.name = port.name;
         probe.type = {graph_.nodes[*source].type.element, port.type.shape};
         group_.emplace_back(probe, *source);
@@ -131,19 +131,19 @@ class Grafter {
   }
 
   /// Nothing if there is no such value, or if getting it would call a user's routine a second time.
-  std::optional<NodeIndex> graft(NodeIndex wanted) {
+  std::optional<NodeIndex> copy_from_unfused(NodeIndex wanted) {
     if (wanted == Lineage::lost) return std::nullopt;
     std::set<NodeIndex> missing;
     for (std::vector open{wanted}; !open.empty();) {
       const NodeIndex index = open.back();
       open.pop_back();
       if (places_.contains(index) || !missing.insert(index).second) continue;
-      if (twin_.nodes[index].as<Opaque>()) return std::nullopt;
-      open.insert(open.end(), twin_.nodes[index].inputs.begin(), twin_.nodes[index].inputs.end());
+      if (unfused_.nodes[index].as<Opaque>()) return std::nullopt;
+      open.insert(open.end(), unfused_.nodes[index].inputs.begin(), unfused_.nodes[index].inputs.end());
     }
     for (const NodeIndex index : missing) {
-      Node node = twin_.nodes[index];
-      for (NodeIndex& input : node.inputs) input = place_as_in_twin(input);
+      Node node = unfused_.nodes[index];
+      for (NodeIndex& input : node.inputs) input = place_as_in_unfused(input);
       node.origin = earliest_place(node.inputs, node.origin, node.backward);
       places_[index] = append(std::move(node));
     }
@@ -151,12 +151,12 @@ class Grafter {
   }
 
   /// Under mixed precision, a fused operation may give another type than its parts do.
-  NodeIndex place_as_in_twin(NodeIndex value) {
+  NodeIndex place_as_in_unfused(NodeIndex value) {
     const NodeIndex place = places_.at(value);
     const Node& node = graph_.nodes[place];
-    const Node& twin = twin_.nodes[value];
-    if (node.type.element == twin.type.element) return place;
-    return append({kernels::Cast{}, {place}, twin.type, node.origin, node.backward});
+    const Node& unfused = unfused_.nodes[value];
+    if (node.type.element == unfused.type.element) return place;
+    return append({kernels::Cast{}, {place}, unfused.type, node.origin, node.backward});
   }
 
   /// The origin nearest to `origin` that the values have reached, on their way forward or back.
@@ -183,23 +183,23 @@ class Grafter {
       probes_.push_back(probe);
     }
     group_.clear();
-    anchors_.resize(graph_.nodes.size(), anchor_);
+    insertion_points_.resize(graph_.nodes.size(), insertion_point_);
   }
 
   NodeIndex append(Node node) {
     for (const NodeIndex input : node.inputs) {
-      if (input < own_count_) anchor_ = std::max(anchor_, input);
+      if (input < own_count_) insertion_point_ = std::max(insertion_point_, input);
     }
     graph_.nodes.push_back(std::move(node));
     return static_cast<NodeIndex>(graph_.nodes.size()) - 1;
   }
 
   Graph graph_;
-  Graph twin_;
+  Graph unfused_;
   NodeIndex own_count_;
-  std::map<NodeIndex, NodeIndex> places_;  ///< Of the twin's values in the graph.
-  std::vector<NodeIndex> anchors_;         ///< By node: the graph's own node that it is, or is to follow.
-  NodeIndex anchor_ = 0;
+  std::map<NodeIndex, NodeIndex> places_;    ///< Of the unfused values in the graph.
+  std::vector<NodeIndex> insertion_points_;  ///< By node: the graph's own node that it is, or is to follow.
+  NodeIndex insertion_point_ = 0;
   std::vector<std::pair<Probe, NodeIndex>> group_;  ///< Each with the value to copy.
   std::vector<Probe> probes_;
 };
@@ -209,22 +209,22 @@ class Grafter {
 ProbedGraph add_probes(Graph lowered, std::span<const Signature> signatures, const std::vector<bool>& watched,
                        const Completion& complete) {
   for (NodeIndex index = 0; index < std::ssize(lowered.nodes); ++index) lowered.lineages.push_back({index});
-  Graph twin = lowered;
-  twin.keeps_lineages = true;
-  const ShareLineages uses = separate_uses(twin, signatures, watched);
-  Grafter grafter{complete(fuse(prune(std::move(lowered)))), complete(std::move(twin))};
+  Graph unfused = lowered;
+  unfused.keeps_lineages = true;
+  const ShareLineages uses = separate_uses(unfused, signatures, watched);
+  ProbeInserter inserter{complete(fuse(prune(std::move(lowered)))), complete(std::move(unfused))};
 
   std::set<NodeIndex> outputs;
   for (const Signature& signature : signatures) {
     for (const Signature::Port& output : signature.outputs) outputs.insert(output.node);
   }
-  grafter.match(outputs);
+  inserter.match(outputs);
   const auto is_watched =
       std::views::filter([&](const Signature& signature) { return watched[signature.origin]; });
-  for (const Signature& signature : signatures | is_watched) grafter.probe_forward(signature);
+  for (const Signature& signature : signatures | is_watched) inserter.probe_forward(signature);
   for (const Signature& signature : signatures | std::views::reverse | is_watched)
-    grafter.probe_backward(signature, uses);
-  return std::move(grafter).finish();
+    inserter.probe_backward(signature, uses);
+  return std::move(inserter).finish();
 }
 
 }  // namespace troupe::graph

@@ -107,7 +107,7 @@ bool may_move(Value product, Value sum) {
 
 }  // namespace
 
-std::optional<Value> drop_waste(Rewriter& rewriter, Value old) {
+std::optional<Value> simplify(Rewriter& rewriter, Value old) {
   if (const auto* binary = old.node().as<kernels::Binary>()) {
     return simpler_binary(rewriter, old, binary->function);
   }

@@ -7,7 +7,7 @@ namespace troupe::graph {
 
 /// Drops work that changes nothing: arithmetic with a neutral number, a cast there and back, a negated
 /// condition, and views that undo each other or force a needless copy.
-std::optional<Value> drop_waste(Rewriter& rewriter, Value old);
+std::optional<Value> simplify(Rewriter& rewriter, Value old);
 
 /// The MatMul without an addend that `x` is a reshape of, if nothing else reads it.
 std::optional<Value> sole_product(const Rewriter& rewriter, Value x);

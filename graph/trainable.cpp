@@ -29,7 +29,7 @@ struct RawInput {
 };
 
 /// Which parameters a value is computed from.
-struct Descent {
+struct Dependencies {
   std::optional<ParameterIndex> some;
   bool several = false;
   bool projected = false;  ///< Through a matrix product or a convolution.
@@ -50,7 +50,7 @@ class RoleFinder {
   RoleFinder(const Model& model, const Graph& graph)
       : model_(model), builder_(fuse(graph)), uses_(builder_.node_count()), fixed_side_(uses_.size()) {
     for (NodeIndex index = 0; index < builder_.node_count(); ++index) {
-      descents_.push_back(descent_of(index));
+      dependencies_.push_back(dependencies_of(index));
       follow_input({builder_, index});
     }
   }
@@ -78,39 +78,41 @@ class RoleFinder {
 
  private:
   bool is_declared(Value x) const {
-    const std::optional<ParameterIndex> source = descents_[x.index()].some;
+    const std::optional<ParameterIndex> source = dependencies_[x.index()].some;
     return source && is_stated(model_.parameters[*source]);
   }
 
-  Descent descent_of(NodeIndex index) const {
+  Dependencies dependencies_of(NodeIndex index) const {
     const Node& node = builder_.node(index);
-    Descent descent{.from_input = node.as<Input>() != nullptr};
+    Dependencies dependencies{.from_input = node.as<Input>() != nullptr};
     const auto* parameter = node.as<Parameter>();
-    if (parameter && can_learn(model_.parameters[parameter->index])) descent.some = parameter->index;
+    if (parameter && can_learn(model_.parameters[parameter->index])) dependencies.some = parameter->index;
     for (const NodeIndex input : node.inputs) {
-      const Descent& other = descents_[input];
-      descent.from_input |= other.from_input;
+      const Dependencies& other = dependencies_[input];
+      dependencies.from_input |= other.from_input;
       if (!other.some) continue;
-      descent.several |= other.several || (descent.some && descent.some != other.some);
-      descent.projected |= other.projected || node.as<kernels::MatMul>() || node.as<kernels::Convolution>() ||
-                           node.as<kernels::Attention>();
-      descent.some = other.some;
+      dependencies.several |= other.several || (dependencies.some && dependencies.some != other.some);
+      dependencies.projected |= other.projected || node.as<kernels::MatMul>() ||
+                                node.as<kernels::Convolution>() || node.as<kernels::Attention>();
+      dependencies.some = other.some;
     }
-    return descent;
+    return dependencies;
   }
 
   /// The number of axes along which the one parameter behind `x` varies, or 0 if there is not just one.
   std::int64_t source_rank(Value x) const {
-    const Descent& descent = descents_[x.index()];
-    if (!descent.some || descent.several) return 0;
-    return std::ranges::count_if(model_.parameters[*descent.some].type.shape,
+    const Dependencies& dependencies = dependencies_[x.index()];
+    if (!dependencies.some || dependencies.several) return 0;
+    return std::ranges::count_if(model_.parameters[*dependencies.some].type.shape,
                                  [](std::int64_t size) { return size > 1; });
   }
 
   /// Which factor of `product` is looked up in a table, if the other is a projection.
   std::optional<std::size_t> table_side(Value product) const {
     if (!is(product, BinaryFunction::multiply)) return std::nullopt;
-    const auto projected = [&](std::size_t side) { return descents_[product.input(side).index()].projected; };
+    const auto projected = [&](std::size_t side) {
+      return dependencies_[product.input(side).index()].projected;
+    };
     for (const std::size_t side : {0, 1}) {
       if (source_rank(product.input(side)) > 1 && !projected(side) && projected(1 - side)) return side;
     }
@@ -145,8 +147,8 @@ class RoleFinder {
   bool standardises(Value y, std::size_t side, RawInput& raw) const {
     const ModelParameter* operand = viewed_parameter(y.input(side));
     const bool is_vector = source_rank(y.input(side)) <= 1;
-    const Descent& descent = descents_[y.input(side).index()];
-    if (descent.projected || descent.from_input) return false;
+    const Dependencies& dependencies = dependencies_[y.input(side).index()];
+    if (dependencies.projected || dependencies.from_input) return false;
     if (is(y, BinaryFunction::subtract)) return side == 1 && !std::exchange(raw.shifted, true);
     if (is(y, BinaryFunction::divide)) return side == 1 && !std::exchange(raw.scaled, true);
     if (operand == nullptr || !is_vector) return false;
@@ -216,7 +218,7 @@ class RoleFinder {
 
   const Model& model_;
   Builder builder_;
-  std::vector<Descent> descents_;
+  std::vector<Dependencies> dependencies_;
   std::vector<Uses> uses_;
   std::vector<std::optional<std::size_t>> fixed_side_;  ///< By node, an input whose role is a buffer's.
   std::map<NodeIndex, RawInput> raw_inputs_;

@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr mode_t usual_mode = 0666;  // Less the umask.
-constexpr std::size_t relay_bytes = 1 << 16;
+constexpr std::size_t stream_buffer_bytes = 1 << 16;
 
 /// Throws what a system call has just left in errno.
 template <class Kind>
@@ -107,10 +107,10 @@ fs::path follow_links(const fs::path& path) {
   return target;
 }
 
-void relay(const Descriptor& source, const fs::path& path) {
+void copy_to_stream(const Descriptor& source, const fs::path& path) {
   const Descriptor sink{::open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)};
   if (!sink) cannot<Error>("write", path);
-  std::array<std::byte, relay_bytes> buffer{};
+  std::array<std::byte, stream_buffer_bytes> buffer{};
   std::size_t offset = 0;
   while (const std::size_t count = read_at(source, path, offset, buffer)) {
     offset += count;
@@ -196,7 +196,7 @@ void OutputFile::write(std::size_t offset, std::string_view text) const {
 void OutputFile::commit() {
   const Descriptor file = std::move(descriptor_);
   ensure(static_cast<bool>(file), "a file is committed once");
-  if (target_.empty()) return relay(file, path_);
+  if (target_.empty()) return copy_to_stream(file, path_);
 
   if (::fsync(file.number()) != 0) cannot<Error>("write", path_);
   if (draft_.empty()) {
@@ -251,7 +251,7 @@ std::string read_text(const fs::path& path) {
   struct stat status{};
   const Descriptor file = open_to_read(path, 0, status);
   std::string bytes;
-  std::array<char, relay_bytes> buffer{};
+  std::array<char, stream_buffer_bytes> buffer{};
   const auto fill = [&](std::size_t done) {
     return ::read(file.number(), &buffer[done], buffer.size() - done);
   };

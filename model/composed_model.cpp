@@ -75,7 +75,7 @@ void ComposedModel::add_part(const std::shared_ptr<const StageDefinition>& stage
 void ComposedModel::check_weights() const {
   for (const Part& part : parts) {
     if (const auto file = part.stage->onnx())
-      blaming_stage(part.stage->wiring, [&] { file->check_weights(); });
+      with_stage_context(part.stage->wiring, [&] { file->check_weights(); });
   }
 }
 

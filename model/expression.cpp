@@ -30,7 +30,7 @@ Expression integers(const std::vector<std::int64_t>& list) {
 Expression integer(std::int64_t number) { return constant(Tensor::of<std::int64_t>({}, {number})); }
 
 /// SplitMix64's, so that any part of a weight can be drawn alone, and alike on every platform.
-std::uint64_t scramble(std::uint64_t bits) {
+std::uint64_t mix_bits(std::uint64_t bits) {
   bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
   return bits ^ (bits >> 31U);
@@ -38,12 +38,12 @@ std::uint64_t scramble(std::uint64_t bits) {
 
 memory::ByteSource random_source(const std::string& name, Uniform range) {
   std::uint64_t seed = 0;
-  for (const unsigned char letter : name) seed = scramble(seed + letter);
+  for (const unsigned char letter : name) seed = mix_bits(seed + letter);
   return [seed, range](std::size_t offset, std::span<std::byte> part) {
     const std::size_t first = offset / sizeof(float);
     std::vector<float> numbers(divide_up(offset + part.size(), sizeof(float)) - first);
     for (std::uint64_t index = first; float& number : numbers) {
-      const float unit = static_cast<float>(scramble(seed + ++index * 0x9e3779b97f4a7c15) >> 40U) * 0x1p-24F;
+      const float unit = static_cast<float>(mix_bits(seed + ++index * 0x9e3779b97f4a7c15) >> 40U) * 0x1p-24F;
       number = range.low + unit * (range.high - range.low);
     }
     std::ranges::copy(std::as_bytes(std::span{numbers}).subspan(offset % sizeof(float), part.size()),

@@ -15,7 +15,7 @@ void add_stage(modeling::ModelDefinition& definition, const Wiring& wiring,
   for (const auto& stage : definition.stages) {
     if (stage->wiring.name == wiring.name) refuse("the model has a stage {} already", quote(wiring.name));
   }
-  modeling::blaming_stage(wiring, [&] {
+  modeling::with_stage_context(wiring, [&] {
     std::shared_ptr<const modeling::StageDefinition> stage = make(wiring);
     if (stage->wiring.outputs.empty()) refuse("it has no outputs, so nothing would run it");
     definition.stages.push_back(std::move(stage));

@@ -43,7 +43,7 @@ class Splicer {
     }
     std::ranges::reverse(parts);
     for (const ComposedModel::Part* part : parts)
-      blaming_stage(part->stage->wiring, [&] { add_part(*part); });
+      with_stage_context(part->stage->wiring, [&] { add_part(*part); });
     for (const std::string& name : wanted) add_output(name);
     graph::Graph graph = std::move(builder_).finish();
     return binding_.signatures != nullptr ? std::move(graph) : prune(std::move(graph));

@@ -11,7 +11,7 @@ const TensorType& LoweringRequest::type_of(const std::string& input) const {
   return found->second;
 }
 
-void blaming_stage(const Wiring& wiring, const std::function<void()>& action) {
+void with_stage_context(const Wiring& wiring, const std::function<void()>& action) {
   try {
     action();
   } catch (const Error&) {

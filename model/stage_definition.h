@@ -60,6 +60,6 @@ struct ModelDefinition {
 };
 
 /// Runs `action`, and puts the stage's name before any error of its.
-void blaming_stage(const Wiring& wiring, const std::function<void()>& action);
+void with_stage_context(const Wiring& wiring, const std::function<void()>& action);
 
 }  // namespace troupe::modeling

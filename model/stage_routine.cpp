@@ -15,7 +15,7 @@ TensorType gradient_type(const TensorType& type) {
 }
 
 /// Runs the user's code, and waits if it chooses to finish later.
-void see_through(StageCall& call, const std::function<void()>& code) {
+void run_to_completion(StageCall& call, const std::function<void()>& code) {
   std::future<void> finished;
   call.finish_later = [&]() -> StageCall::Done {
     if (finished.valid()) fail("it asked twice to finish later");
@@ -87,7 +87,7 @@ class StageRoutine final : public kernels::Routine {
     for (const TensorType& type : use_.signature.outputs)
       call.outputs.push_back(is_backward_ ? next_input(type) : next_result());
     if (!is_backward_) {
-      reporting("failed", target, [&] { see_through(call, [&] { use_.stage->run(call); }); });
+      reporting("failed", target, [&] { run_to_completion(call, [&] { use_.stage->run(call); }); });
       return;
     }
     Gradients gradients;
@@ -97,7 +97,7 @@ class StageRoutine final : public kernels::Routine {
     for (const auto& [name, weight] : call.parameters) gradients.parameters[name] = next_result();
     auto& stage = static_cast<DifferentiableStage&>(*use_.stage);
     reporting("failed in its backward", target,
-              [&] { see_through(call, [&] { stage.backward(call, gradients); }); });
+              [&] { run_to_completion(call, [&] { stage.backward(call, gradients); }); });
   }
 
  private:

@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 /// and a process may open only so many.
 constexpr std::size_t held_files_max = 64;
 
-bool climbs(const fs::path& relative) { return relative.empty() || *relative.begin() == ".."; }
+bool leaves_folder(const fs::path& relative) { return relative.empty() || *relative.begin() == ".."; }
 
 fs::path real_path(const fs::path& path) {
   std::error_code error;
@@ -40,11 +40,11 @@ std::shared_ptr<const io::InputFile> DataFile::open() const {
 fs::path DataFile::resolve() const {
   const fs::path location{location_};
   if (location.is_relative() && location_.find('\0') == std::string::npos &&
-      !climbs(location.lexically_normal())) {
+      !leaves_folder(location.lexically_normal())) {
     fs::path path = model_.parent_path() / location;
     const fs::path real = real_path(path);
     // In the Hugging Face cache, the model and its data are both links into one folder of blobs.
-    if (!climbs(real.lexically_relative(real_path(model_.parent_path()))) ||
+    if (!leaves_folder(real.lexically_relative(real_path(model_.parent_path()))) ||
         real.parent_path() == real_path(model_).parent_path()) {
       return path;
     }

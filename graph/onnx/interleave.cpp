@@ -10,7 +10,7 @@ namespace troupe::graph::importer {
 namespace {
 
 /// A step of each branch. Both read the same stored tensor.
-struct Twins {
+struct StepPair {
   std::size_t first = 0;
   std::size_t second = 0;
 };
@@ -30,9 +30,9 @@ std::map<TensorIndex, std::vector<std::size_t>> weight_readers(const OnnxModel& 
   return readers;
 }
 
-/// The most twins that come in the same order in both branches: a longest increasing subsequence.
-std::vector<Twins> orderly(std::vector<Twins> all) {
-  std::ranges::sort(all, [](Twins one, Twins other) {
+/// The most pairs that come in the same order in both branches: a longest increasing subsequence.
+std::vector<StepPair> longest_in_order(std::vector<StepPair> all) {
+  std::ranges::sort(all, [](StepPair one, StepPair other) {
     return std::pair{one.first, other.second} < std::pair{other.first, one.second};
   });
   std::vector<std::size_t> ends;  // For each length, the sequence of it that ends lowest.
@@ -43,10 +43,9 @@ std::vector<Twins> orderly(std::vector<Twins> all) {
     if (end != ends.begin()) before[index] = end[-1];
     (end == ends.end() ? ends.emplace_back() : *end) = index;
   }
-  std::vector<Twins> chosen(ends.size());
+  std::vector<StepPair> chosen(ends.size());
   std::size_t index = ends.empty() ? 0 : ends.back();
-  for (auto twins = chosen.rbegin(); twins != chosen.rend(); ++twins, index = before[index])
-    *twins = all[index];
+  for (auto pair = chosen.rbegin(); pair != chosen.rend(); ++pair, index = before[index]) *pair = all[index];
   return chosen;
 }
 
@@ -61,22 +60,22 @@ void reorder(std::vector<Item>& items, std::size_t begin, const std::vector<std:
 void interleave_branches(OnnxModel& model, const Source& source, std::size_t first, std::size_t second) {
   const std::size_t end = model.steps.size();
   auto others = weight_readers(model, source, second, end);
-  std::vector<Twins> all;
+  std::vector<StepPair> all;
   for (const auto& [tensor, readers] : weight_readers(model, source, first, second)) {
     for (std::size_t use = 0; use < std::min(readers.size(), others[tensor].size()); ++use)
       all.push_back({readers[use], others[tensor][use]});
   }
 
   std::vector<std::size_t> order;
-  Twins next{first, second};
-  const auto take_until = [&](Twins limit) {
+  StepPair next{first, second};
+  const auto take_until = [&](StepPair limit) {
     while (next.first < limit.first) order.push_back(next.first++);
     while (next.second < limit.second) order.push_back(next.second++);
   };
-  for (const Twins twins : orderly(std::move(all))) {
-    take_until(twins);
-    take_until({twins.first + 1, twins.second + 1});
-    model.steps[twins.second].follows_twin = true;
+  for (const StepPair pair : longest_in_order(std::move(all))) {
+    take_until(pair);
+    take_until({pair.first + 1, pair.second + 1});
+    model.steps[pair.second].follows_counterpart = true;
   }
   take_until({second, end});
   reorder(model.steps, first, order);

@@ -53,7 +53,7 @@ class Lowering {
           {model_.outputs[output], value_in(model_.output_slots[output])->index()});
     }
     for (Origin step = 1; step < std::ssize(model_.steps); ++step) {
-      if (model_.steps[step].follows_twin) builder_.graph().fused.push_back({step - 1, step});
+      if (model_.steps[step].follows_counterpart) builder_.graph().fused.push_back({step - 1, step});
     }
     Graph graph = std::move(builder_).finish();
     return binding_.signatures != nullptr ? std::move(graph) : prune(std::move(graph));

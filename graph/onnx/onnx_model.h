@@ -33,7 +33,7 @@ struct Step {
   const onnx::NodeProto* message =
       nullptr;  ///< Its node in the file or, if it is inlined, the outermost call.
   bool is_inlined = false;
-  bool follows_twin = false;  ///< The step before it reads the same weight in the other branch.
+  bool follows_counterpart = false;  ///< The step before it reads the same weight in the other branch.
 };
 
 /// Enough for shapes, axes and paddings.

@@ -16,7 +16,7 @@ namespace troupe::graph::importer {
 namespace {
 
 /// What the file says of two equal copies. `presumed` is a tie that the user may undo.
-enum class Verdict : std::uint8_t { apart, open, presumed, tied };
+enum class Tie : std::uint8_t { apart, open, presumed, tied };
 
 class DisjointSets {
  public:
@@ -68,7 +68,7 @@ class Sharing {
   }
 
   bool run() && {
-    for (const EqualCopies& equal : equals_) judge(equal);
+    for (const EqualCopies& equal : equals_) link_copies(equal);
     for (const std::string& pattern : options_.untie) untie(pattern);
     for (const Link& link : links_) {
       if (stays_tied(link)) weights_.join(link.one, link.other);
@@ -92,7 +92,7 @@ class Sharing {
   struct Link {
     std::size_t one = 0;
     std::size_t other = 0;
-    Verdict verdict = Verdict::open;
+    Tie kind = Tie::open;
     bool is_untied = false;
   };
 
@@ -164,7 +164,7 @@ class Sharing {
   }
 
   /// Links each copy to those that it may be one weight with, taking first those that say what they are.
-  void judge(const EqualCopies& equal) {
+  void link_copies(const EqualCopies& equal) {
     std::vector<std::size_t> order = equal.members;
     std::ranges::stable_sort(order, {}, [&](std::size_t index) {
       return !copies_[index].key.empty() ? 0 : facts_[index].is_named ? 1 : 2;
@@ -177,7 +177,7 @@ class Sharing {
         const auto [first, is_first] = by_key.try_emplace(copy.key, index);
         if (!is_first) link_by_key(first->second, index);
       } else if (copy.merge == Copy::Merge::by_address) {
-        links_.push_back({*copy.source, index, Verdict::tied});
+        links_.push_back({*copy.source, index, Tie::tied});
       } else if (!facts_[index].is_named || !equal.is_uniform) {
         link_to_any(index, std::span{order}.first(place));
       }
@@ -187,22 +187,22 @@ class Sharing {
   void link_by_key(std::size_t first, std::size_t index) {
     const bool is_merged = copies_[first].storage == copies_[index].storage;
     if (!is_merged && copies_[index].provenance.kind == Provenance::Kind::buffer) return;
-    links_.push_back({first, index, record_ && !is_merged ? Verdict::presumed : Verdict::tied});
+    links_.push_back({first, index, record_ && !is_merged ? Tie::presumed : Tie::tied});
   }
 
   void link_to_any(std::size_t index, std::span<const std::size_t> earlier) {
     std::vector<Link> best;
     for (const std::size_t other : earlier) {
-      const Verdict found = verdict(other, index);
-      if (found == Verdict::apart || (!best.empty() && found < best.front().verdict)) continue;
-      if (!best.empty() && found > best.front().verdict) best.clear();
-      if (best.empty() || found == Verdict::open) best.push_back({other, index, found});
-      if (found == Verdict::tied) break;
+      const Tie found = tie_between(other, index);
+      if (found == Tie::apart || (!best.empty() && found < best.front().kind)) continue;
+      if (!best.empty() && found > best.front().kind) best.clear();
+      if (best.empty() || found == Tie::open) best.push_back({other, index, found});
+      if (found == Tie::tied) break;
     }
     links_.insert(links_.end(), best.begin(), best.end());
   }
 
-  Verdict verdict(std::size_t earlier, std::size_t later) const {
+  Tie tie_between(std::size_t earlier, std::size_t later) const {
     const Facts& one = facts_[earlier];
     const Facts& other = facts_[later];
     const auto either_is = [&](Copy::Merge merge) {
@@ -211,19 +211,19 @@ class Sharing {
     };
     // A transpose is folded in place, but anything else anew for each call, and is then merged by its value.
     if (either_is(Copy::Merge::by_value) && (other.is_projection || !is_called_again(one, other)))
-      return Verdict::apart;
-    if (either_is(Copy::Merge::doubtful)) return Verdict::open;
+      return Tie::apart;
+    if (either_is(Copy::Merge::doubtful)) return Tie::open;
     const bool is_uniform = equals_[one.equals].is_uniform;
     const bool is_head = (one.is_table && other.is_projection) || (one.is_projection && other.is_table);
     if (one.is_named && other.is_named && one.is_transposed == other.is_transposed) {
       // PyTorch gives a parameter one name, however many modules hold it.
       const bool is_pytorch = initializers_.model().producer_name() == "pytorch";
-      return is_head && !is_uniform && !is_pytorch ? Verdict::presumed : Verdict::apart;
+      return is_head && !is_uniform && !is_pytorch ? Tie::presumed : Tie::apart;
     }
-    if (belongs_to_reader(earlier, later) || is_called_again(one, other)) return Verdict::tied;
-    if (is_uniform) return Verdict::apart;
-    if (is_head || share_a_path(one, other)) return Verdict::presumed;
-    return are_clones(one, other) ? Verdict::apart : Verdict::open;
+    if (belongs_to_reader(earlier, later) || is_called_again(one, other)) return Tie::tied;
+    if (is_uniform) return Tie::apart;
+    if (is_head || share_a_path(one, other)) return Tie::presumed;
+    return are_clones(one, other) ? Tie::apart : Tie::open;
   }
 
   /// A second use of a copy is what that copy is.
@@ -299,11 +299,10 @@ class Sharing {
   /// A pattern that matches an open tie settles only those, so that "*" does no more than was asked.
   void untie(const std::string& pattern) {
     const std::vector<bool> matched = matching("--untie", pattern);
-    for (const Verdict wanted : {Verdict::open, Verdict::presumed}) {
+    for (const Tie wanted : {Tie::open, Tie::presumed}) {
       bool found = false;
       for (Link& link : links_) {
-        if (link.verdict == wanted && (matched[link.one] || matched[link.other]))
-          found = link.is_untied = true;
+        if (link.kind == wanted && (matched[link.one] || matched[link.other])) found = link.is_untied = true;
       }
       if (found) return;
     }
@@ -313,7 +312,7 @@ class Sharing {
     const std::vector<bool> matched = matching("--tie", pattern);
     std::vector<std::vector<std::size_t>> open(equals_.size());
     for (const Link& link : links_) {
-      if (link.verdict != Verdict::open) continue;
+      if (link.kind != Tie::open) continue;
       std::vector<std::size_t>& ends = open[facts_[link.one].equals];
       ends.insert(ends.end(), {link.one, link.other});
     }
@@ -343,7 +342,7 @@ class Sharing {
 
   bool stays_tied(const Link& link) const {
     const bool is_merged = copies_[link.one].storage == copies_[link.other].storage;
-    return link.verdict > Verdict::open && !link.is_untied && (is_merged || options_.tie_copies == true);
+    return link.kind > Tie::open && !link.is_untied && (is_merged || options_.tie_copies == true);
   }
 
   std::string describe(std::size_t index) const {
@@ -356,7 +355,7 @@ class Sharing {
   /// An open tie stays as the file has it, which serves as well, and is refused only if it is trained.
   bool note_open_ties() {
     std::erase_if(links_, [&](const Link& link) {
-      return link.verdict != Verdict::open || link.is_untied || options_.tie_copies == false ||
+      return link.kind != Tie::open || link.is_untied || options_.tie_copies == false ||
              weights_.first(link.one) == weights_.first(link.other);
     });
     for (const Link& link : links_) {
@@ -378,30 +377,30 @@ class Sharing {
 
   void separate() {
     std::set<const onnx::TensorProto*> taken;
-    std::map<std::pair<const onnx::TensorProto*, std::size_t>, onnx::TensorProto*> homes;
-    std::vector<onnx::TensorProto*> home_of;
+    std::map<std::pair<const onnx::TensorProto*, std::size_t>, onnx::TensorProto*> storages;
+    std::vector<onnx::TensorProto*> storage_of;
     std::set<const onnx::NodeProto*> replaced;
     for (std::size_t index = 0; index < copies_.size(); ++index) {
       const Copy& copy = copies_[index];
       const std::size_t weight = weights_.first(index);
-      onnx::TensorProto* home = nullptr;
+      onnx::TensorProto* storage = nullptr;
       if (copy.identity == nullptr) {
-        onnx::TensorProto*& shared = homes[{copy.storage, weight}];
+        onnx::TensorProto*& shared = storages[{copy.storage, weight}];
         if (shared == nullptr) {
           shared = taken.insert(copy.storage).second
                        ? copy.storage
                        : initializers_.add_copy(initializers_.unused_name(copy.name), copy.storage);
         }
-        home = shared;
-        for (const auto [node, position] : copy.readings) node->set_input(position, home->name());
+        storage = shared;
+        for (const auto [node, position] : copy.readings) node->set_input(position, storage->name());
       } else if (weights_.first(*copy.source) == weight) {
-        home = home_of[*copy.source];
+        storage = storage_of[*copy.source];
       } else {
-        home = initializers_.add_copy(copy.name, copy.storage);
+        storage = initializers_.add_copy(copy.name, copy.storage);
         replaced.insert(copy.identity);
       }
-      home_of.push_back(home);
-      SourceTensor& tensor = initializers_.tensor(home);
+      storage_of.push_back(storage);
+      SourceTensor& tensor = initializers_.tensor(storage);
       tensor.provenance.absorb(copy.provenance);
       tensor.weight = {weight, facts_[index].is_transposed};
     }

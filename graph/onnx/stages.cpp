@@ -62,16 +62,16 @@ void annotate_graph(const onnx::GraphProto& original, const std::map<const onnx:
                     onnx::GraphProto& copy) {
   for (int index = 0; index < original.node_size(); ++index) {
     const onnx::NodeProto& node = original.node(index);
-    onnx::NodeProto& twin = *copy.mutable_node(index);
+    onnx::NodeProto& node_copy = *copy.mutable_node(index);
     if (const auto found = stages.find(&node); found != stages.end()) {
-      set_configuration(twin, node_configurations_field, [&](UnknownFieldSet& fields) {
+      set_configuration(node_copy, node_configurations_field, [&](UnknownFieldSet& fields) {
         fields.AddVarint(pipeline_stage_field, found->second);
       });
     }
     for (int attribute = 0; attribute < node.attribute_size(); ++attribute) {
       if (node.attribute(attribute).has_g())
         annotate_graph(node.attribute(attribute).g(), stages,
-                       *twin.mutable_attribute(attribute)->mutable_g());
+                       *node_copy.mutable_attribute(attribute)->mutable_g());
     }
   }
 }

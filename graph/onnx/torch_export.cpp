@@ -246,7 +246,7 @@ class CopyFinder {
   void match_by_module(Use& use, std::span<const Use> earlier, bool is_owned) {
     Copy& copy = use.copy;
     const io::StoredTensor& contents = initializers_.contents(copy.storage);
-    const auto twin = std::ranges::find_if(
+    const auto same_module = std::ranges::find_if(
         earlier, [&](const Use& other) { return paths_[other.node] == paths_[use.node]; });
     const bool is_number = contents.type.shape.empty();
     const SignatureEntry* merged = nullptr;
@@ -257,11 +257,12 @@ class CopyFinder {
       assign(copy, *merged);
     } else if (!is_owned || !could_be_merged(initializers_, copy) || !is_uniform(contents)) {
       assign_own(copy);
-    } else if (twin == earlier.end() || is_number) {
+    } else if (same_module == earlier.end() || is_number) {
       assign_constant(copy);
-    } else if (is_called_again(*twin, use) || twin->copy.provenance.kind == Provenance::Kind::buffer) {
-      copy.key = twin->copy.key;
-      copy.provenance = twin->copy.provenance;
+    } else if (is_called_again(*same_module, use) ||
+               same_module->copy.provenance.kind == Provenance::Kind::buffer) {
+      copy.key = same_module->copy.key;
+      copy.provenance = same_module->copy.provenance;
     } else {
       copy.merge = Copy::Merge::doubtful;
     }
@@ -282,12 +283,12 @@ class CopyFinder {
     if (others.size() > 1 && calls_.empty()) return false;
 
     const std::string& path = paths_[use.node];
-    const auto twin = std::ranges::find_if(uses, [&](const Use& other) {
+    const auto same_module = std::ranges::find_if(uses, [&](const Use& other) {
       return splits(other) && paths_[other.node] == path && !other.copy.key.empty();
     });
-    if (twin != uses.end()) {
-      copy.key = twin->copy.key;
-      copy.provenance = twin->copy.provenance;
+    if (same_module != uses.end()) {
+      copy.key = same_module->copy.key;
+      copy.provenance = same_module->copy.provenance;
       return true;
     }
     const SignatureEntry* own = is_elsewhere(use) ? take_unaccounted(path, stored->target) : nullptr;

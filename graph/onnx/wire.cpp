@@ -42,9 +42,9 @@ bool holds_elements(const onnx::TensorProto& tensor, int number) {
          (number == TensorProto::kDoubleDataFieldNumber && tensor.data_type() == TensorProto::DOUBLE);
 }
 
-class Skimmer {
+class PartialParser {
  public:
-  explicit Skimmer(const io::InputFile& file) : file_(file) {}
+  explicit PartialParser(const io::InputFile& file) : file_(file) {}
 
   void parse(Message& message, Extent extent, int depth) {
     if (depth > message_depth_max) refuse("its graphs are nested more than {} deep", nesting_max);
@@ -173,10 +173,10 @@ std::vector<Piece> pieces_of(Message& message,
 }  // namespace
 
 Extents parse_around_weights(const io::InputFile& file, onnx::ModelProto& model) {
-  Skimmer skimmer{file};
-  skimmer.parse(model, {0, file.size()}, 0);
+  PartialParser parser{file};
+  parser.parse(model, {0, file.size()}, 0);
   if (!model.has_graph()) refuse("it holds no graph, so it is truncated or is not an ONNX model");
-  return std::move(skimmer.extents);
+  return std::move(parser.extents);
 }
 
 std::set<std::string> data_locations(const std::filesystem::path& onnx_file) {

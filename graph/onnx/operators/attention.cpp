@@ -68,9 +68,9 @@ Value attention_weights(const Call& call, Value scores, std::optional<Value> bia
   if (!bias) return weigh(scores);
   if (!call.optional(3) && !call.optional(6) && !call.has("left_window_size")) return weigh(scores + *bias);
   // A query that may see no key gives zeros, and no NaN in either direction.
-  const Value blind =
+  const Value is_fully_masked =
       equal(reduce(Reduction::maximum, bias->rank() == 0 ? unsqueeze(*bias, 0) : *bias, {-1}), -INFINITY);
-  return except_where(blind, weigh(scores + except_where(blind, *bias)));
+  return except_where(is_fully_masked, weigh(scores + except_where(is_fully_masked, *bias)));
 }
 
 Results attention(const Call& call) {

@@ -20,12 +20,12 @@ struct Recurrence {
     return call.has("clip") ? minimum(maximum(x, -call.real("clip", 0)), call.real("clip", 0)) : x;
   }
 
-  Value squash(std::size_t position, Value x) const {
+  Value activate_unclipped(std::size_t position, Value x) const {
     const std::string& name = activations[position];
     return name == "Sigmoid" ? logistic(x) : name == "Tanh" ? tanh(x) : relu(x);
   }
 
-  Value activate(std::size_t position, Value x) const { return squash(position, clipped(x)); }
+  Value activate(std::size_t position, Value x) const { return activate_unclipped(position, clipped(x)); }
 };
 
 struct Cell {
@@ -71,7 +71,7 @@ State advance_lstm(const Recurrence& recurrence, Value projected, const State& s
   const Value input = gate(0, state[1]);
   const Value forget = recurrence.call.flag("input_forget") ? 1 - input : gate(2, state[1]);
   const Value cell = forget * state[1] + input * recurrence.activate(1, sums[3]);
-  return {gate(1, cell) * recurrence.squash(2, cell), cell};
+  return {gate(1, cell) * recurrence.activate_unclipped(2, cell), cell};
 }
 
 Value entry(Value x, std::int64_t index) { return squeeze(slice(x, 0, index, 1), 0); }

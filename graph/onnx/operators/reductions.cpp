@@ -46,9 +46,9 @@ Value log_sum_exp(Value x, const Axes& axes) {
 
 /// Folds integers of up to 32 bits in a type that is exact wherever the result is in range, so that any other
 /// saturates, as in ONNX Runtime.
-template <Fold folding, ElementType roomy>
+template <Fold folding, ElementType accumulator>
 Value without_wrapping(Value x, const Axes& axes) {
-  return folding(is_integer(x.element()) && byte_width(x.element()) < 8 ? cast(x, roomy) : x, axes);
+  return folding(is_integer(x.element()) && byte_width(x.element()) < 8 ? cast(x, accumulator) : x, axes);
 }
 
 Value drop_axes_unless_kept(const Call& call, Value folded, const Axes& axes) {

@@ -29,7 +29,7 @@ constexpr std::int64_t resize_entries_max = std::int64_t{1} << 24;
 /// Of the filter. Each tap is a few nodes.
 constexpr double resize_radius_max = 4096;
 
-struct Stretch {
+struct AxisResize {
   std::int64_t axis = 0;
   std::int64_t from = 0;
   std::int64_t to = 0;
@@ -43,39 +43,39 @@ std::string transformation_of(const Call& call) {
 }
 
 /// Where in the input each output pixel lies.
-std::vector<double> source_coordinates(const Call& call, const Stretch& stretch) {
+std::vector<double> source_coordinates(const Call& call, const AxisResize& resizing) {
   const std::string mode = transformation_of(call);
-  const auto from = static_cast<double>(stretch.from);
-  const auto to = static_cast<double>(stretch.to);
+  const auto from = static_cast<double>(resizing.from);
+  const auto to = static_cast<double>(resizing.to);
   const auto coordinate = [&](double x) {
-    if (mode == "asymmetric") return x / stretch.scale;
+    if (mode == "asymmetric") return x / resizing.scale;
     if (mode == "align_corners") return to == 1 ? 0 : x * (from - 1) / (to - 1);
     if (mode == "tf_crop_and_resize") {
       const double fraction = to == 1 ? 0.5 : x / (to - 1);
-      return std::lerp(stretch.crop_start, stretch.crop_end, fraction) * (from - 1);
+      return std::lerp(resizing.crop_start, resizing.crop_end, fraction) * (from - 1);
     }
-    if (mode == "tf_half_pixel_for_nn") return (x + 0.5) / stretch.scale;
+    if (mode == "tf_half_pixel_for_nn") return (x + 0.5) / resizing.scale;
     if (mode == "pytorch_half_pixel" && to == 1) return 0.0;
-    const double margin = mode == "half_pixel_symmetric" ? (from - to / stretch.scale) / 2 : 0;
-    return margin + (x + 0.5) / stretch.scale - 0.5;
+    const double margin = mode == "half_pixel_symmetric" ? (from - to / resizing.scale) / 2 : 0;
+    return margin + (x + 0.5) / resizing.scale - 0.5;
   };
-  if (stretch.to > resize_entries_max)
-    refuse("it can resize an axis to at most {}, not {}", resize_entries_max, stretch.to);
-  std::vector<double> coordinates(stretch.to);
+  if (resizing.to > resize_entries_max)
+    refuse("it can resize an axis to at most {}, not {}", resize_entries_max, resizing.to);
+  std::vector<double> coordinates(resizing.to);
   for (double x = 0; double& entry : coordinates) entry = coordinate(x++);
   return coordinates;
 }
 
-std::int64_t pixel_at(double position, const Stretch& stretch) {
-  return static_cast<std::int64_t>(std::fmin(std::fmax(position, 0), static_cast<double>(stretch.from - 1)));
+std::int64_t pixel_at(double position, const AxisResize& resizing) {
+  return static_cast<std::int64_t>(std::fmin(std::fmax(position, 0), static_cast<double>(resizing.from - 1)));
 }
 
-Value resize_nearest(const Call& call, Value x, const Stretch& stretch,
+Value resize_nearest(const Call& call, Value x, const AxisResize& resizing,
                      const std::vector<double>& coordinates) {
-  const char* fallback = call.opset >= 11 ? "round_prefer_floor" : stretch.scale < 1 ? "ceil" : "floor";
+  const char* fallback = call.opset >= 11 ? "round_prefer_floor" : resizing.scale < 1 ? "ceil" : "floor";
   const std::string mode = call.text("nearest_mode", fallback);
-  const std::int64_t factor = stretch.to / stretch.from;
-  bool repeats = stretch.to % stretch.from == 0;
+  const std::int64_t factor = resizing.to / resizing.from;
+  bool repeats = resizing.to % resizing.from == 0;
   Shape pixels;
   for (const double exact : coordinates) {
     // Exporters and other runtimes work in float32, where 3 * (1 / 0.3F) is 10.
@@ -84,18 +84,18 @@ Value resize_nearest(const Call& call, Value x, const Stretch& stretch,
                               : mode == "ceil"              ? std::ceil(position)
                               : mode == "round_prefer_ceil" ? std::floor(position + 0.5)
                                                             : std::ceil(position - 0.5),
-                              stretch));
+                              resizing));
     repeats = repeats && pixels.back() == (std::ssize(pixels) - 1) / factor;
   }
-  if (!repeats) return gather(x, list_of(call.builder, pixels), stretch.axis);
-  const Shape before = sizes(x, 0, stretch.axis);
-  const Shape after = sizes(x, stretch.axis + 1, x.rank());
+  if (!repeats) return gather(x, list_of(call.builder, pixels), resizing.axis);
+  const Shape before = sizes(x, 0, resizing.axis);
+  const Shape after = sizes(x, resizing.axis + 1, x.rank());
   const Value copies =
-      broadcast_to(unsqueeze(x, stretch.axis + 1), joined(joined(before, {stretch.from, factor}), after));
-  return reshape(copies, joined(joined(before, {stretch.to}), after));
+      broadcast_to(unsqueeze(x, resizing.axis + 1), joined(joined(before, {resizing.from, factor}), after));
+  return reshape(copies, joined(joined(before, {resizing.to}), after));
 }
 
-Value resize_smoothly(const Call& call, Value x, const Stretch& stretch,
+Value resize_smoothly(const Call& call, Value x, const AxisResize& resizing,
                       const std::vector<double>& coordinates) {
   const bool cubic = call.text("mode", "") == "cubic";
   const double a = call.real("cubic_coeff_a", -0.75);
@@ -103,11 +103,12 @@ Value resize_smoothly(const Call& call, Value x, const Stretch& stretch,
     if (!cubic) return std::max(1 - distance, 0.0);
     return distance <= 1 ? cubic_near(distance, a) : distance < 2 ? cubic_far(distance, a) : 0;
   };
-  const double squeeze = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
+  const double squeeze = call.flag("antialias") ? std::min(resizing.scale, 1.0) : 1;
   const double reach = std::ceil((cubic ? 2 : 1) / squeeze);
   const bool is_within_limits = reach >= 1 && reach <= resize_radius_max &&
-                                2 * reach * static_cast<double>(stretch.to) <= resize_entries_max;
-  if (!is_within_limits) refuse("resizing {} to {} would take too large a filter", stretch.from, stretch.to);
+                                2 * reach * static_cast<double>(resizing.to) <= resize_entries_max;
+  if (!is_within_limits)
+    refuse("resizing {} to {} would take too large a filter", resizing.from, resizing.to);
   const auto radius = static_cast<std::int64_t>(reach);
   const bool excludes_outside = call.flag("exclude_outside");
 
@@ -117,15 +118,15 @@ Value resize_smoothly(const Call& call, Value x, const Stretch& stretch,
     double total = 0;
     for (std::int64_t tap = 0; tap < 2 * radius; ++tap) {
       const double position = std::floor(coordinate) + static_cast<double>(tap + 1 - radius);
-      pixels[tap].push_back(pixel_at(position, stretch));
+      pixels[tap].push_back(pixel_at(position, resizing));
       const bool excluded = excludes_outside && static_cast<double>(pixels[tap].back()) != position;
       total += weights[tap].emplace_back(excluded ? 0 : filter(std::abs(position - coordinate) * squeeze));
     }
     for (std::vector<double>& tap : weights) tap.back() /= total;
   }
   const auto term = [&](std::int64_t tap) {
-    return gather(x, list_of(call.builder, pixels[tap]), stretch.axis) *
-           along(list_of(call.builder, weights[tap], x.element()), stretch.axis, x.rank());
+    return gather(x, list_of(call.builder, pixels[tap]), resizing.axis) *
+           along(list_of(call.builder, weights[tap], x.element()), resizing.axis, x.rank());
   };
   Value result = term(0);
   for (std::int64_t tap = 1; tap < 2 * radius; ++tap) result = result + term(tap);
@@ -137,17 +138,18 @@ std::vector<double> resize_setting(const Call& call, std::size_t position) {
   return call.optional(position) ? reals_of(call[position]) : std::vector<double>{};
 }
 
-void keep_aspect_ratio(const Call& call, std::vector<Stretch>& stretches) {
+void keep_aspect_ratio(const Call& call, std::vector<AxisResize>& resizings) {
   const std::string policy = call.text("keep_aspect_ratio_policy", "stretch");
   if (policy == "stretch") return;
-  const auto [smallest, largest] = std::ranges::minmax(stretches, {}, &Stretch::scale);
-  for (Stretch& stretch : stretches) {
-    stretch.scale = policy == "not_larger" ? smallest.scale : largest.scale;
-    stretch.to = checked_extent("a size", std::llround(stretch.scale * static_cast<double>(stretch.from)), 1);
+  const auto [smallest, largest] = std::ranges::minmax(resizings, {}, &AxisResize::scale);
+  for (AxisResize& resizing : resizings) {
+    resizing.scale = policy == "not_larger" ? smallest.scale : largest.scale;
+    resizing.to =
+        checked_extent("a size", std::llround(resizing.scale * static_cast<double>(resizing.from)), 1);
   }
 }
 
-std::vector<Stretch> stretches_of(const Call& call) {
+std::vector<AxisResize> resizings_of(const Call& call) {
   const Axes axes = call.has("axes") ? call.integers("axes") : all_axes(call[0]);
   const std::vector<double> scales =
       call.has("scales") ? call.reals("scales") : resize_setting(call, call.opset < 11 ? 1 : 2);
@@ -158,11 +160,11 @@ std::vector<Stretch> stretches_of(const Call& call) {
                 axes.size());
   if (crops) require_count("roi", region.size(), 2 * axes.size());
 
-  std::vector<Stretch> stretches;
+  std::vector<AxisResize> resizings;
   for (std::size_t entry = 0; entry < axes.size(); ++entry) {
-    Stretch& stretch = stretches.emplace_back(Stretch{normalize_axis(axes[entry], call[0].rank())});
-    stretch.from = call[0].size(stretch.axis);
-    const auto from = static_cast<double>(stretch.from);
+    AxisResize& resizing = resizings.emplace_back(AxisResize{normalize_axis(axes[entry], call[0].rank())});
+    resizing.from = call[0].size(resizing.axis);
+    const auto from = static_cast<double>(resizing.from);
     const double length = lengths.empty() ? static_cast<float>(from * scales[entry]) : lengths[entry];
     if (std::isnan(length) || length < 0 || length > extent_max || (from == 0 && length > 0)) {
       refuse("it cannot resize {} to {}", from, length);
@@ -171,22 +173,23 @@ std::vector<Stretch> stretches_of(const Call& call) {
       refuse("runtimes disagree on align_corners for the size {} up to opset 13; export a later opset",
              length);
     }
-    stretch.to = static_cast<std::int64_t>(length);
-    stretch.scale = lengths.empty() ? scales[entry] : length / from;
+    resizing.to = static_cast<std::int64_t>(length);
+    resizing.scale = lengths.empty() ? scales[entry] : length / from;
     if (crops)
-      std::tie(stretch.crop_start, stretch.crop_end) = std::pair{region[entry], region[axes.size() + entry]};
+      std::tie(resizing.crop_start, resizing.crop_end) =
+          std::pair{region[entry], region[axes.size() + entry]};
   }
-  if (!lengths.empty()) keep_aspect_ratio(call, stretches);
-  return stretches;
+  if (!lengths.empty()) keep_aspect_ratio(call, resizings);
+  return resizings;
 }
 
 /// Whether each pixel of an axis comes from within the input, if any does not.
-std::optional<Value> inside_crop(const Call& call, const Stretch& stretch,
+std::optional<Value> inside_crop(const Call& call, const AxisResize& resizing,
                                  const std::vector<double>& coordinates) {
   if (transformation_of(call) != "tf_crop_and_resize") return std::nullopt;
   const Value positions =
-      along(list_of(call.builder, coordinates, ElementType::float32), stretch.axis, call[0].rank());
-  return less_equal(0, positions) & less_equal(positions, stretch.from - 1);
+      along(list_of(call.builder, coordinates, ElementType::float32), resizing.axis, call[0].rank());
+  return less_equal(0, positions) & less_equal(positions, resizing.from - 1);
 }
 
 Results resize(const Call& call) {
@@ -194,13 +197,14 @@ Results resize(const Call& call) {
   const ElementType element = call[0].element();
   Value x = call[0];
   std::optional<Value> inside;
-  for (const Stretch& stretch : stretches_of(call)) {
-    if (stretch.to == 0) x = slice(x, stretch.axis, 0, 0);
-    if (stretch.to == 0 || (stretch.scale == 1 && stretch.crop_start == 0 && stretch.crop_end == 1)) continue;
-    const std::vector<double> coordinates = source_coordinates(call, stretch);
-    x = nearest ? resize_nearest(call, x, stretch, coordinates)
-                : resize_smoothly(call, as_floating(x), stretch, coordinates);
-    if (const auto within = inside_crop(call, stretch, coordinates))
+  for (const AxisResize& resizing : resizings_of(call)) {
+    if (resizing.to == 0) x = slice(x, resizing.axis, 0, 0);
+    if (resizing.to == 0 || (resizing.scale == 1 && resizing.crop_start == 0 && resizing.crop_end == 1))
+      continue;
+    const std::vector<double> coordinates = source_coordinates(call, resizing);
+    x = nearest ? resize_nearest(call, x, resizing, coordinates)
+                : resize_smoothly(call, as_floating(x), resizing, coordinates);
+    if (const auto within = inside_crop(call, resizing, coordinates))
       inside = inside ? *inside & *within : *within;
   }
   if (inside) {
