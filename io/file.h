@@ -44,7 +44,6 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::size_t size() const { return size_; }
-  int descriptor() const { return descriptor_.number(); }
 
   /// Throws Refusal, calling the file truncated, unless it has `count` bytes from `offset` on.
   void require(std::size_t offset, std::size_t count) const;

@@ -361,8 +361,7 @@ class Sharing {
     for (const Link& link : links_) {
       const std::string obstacle = fmt::format(
           "{} and {} are equal, and the file does not say whether they are one weight or two; give --tie {} "
-          "to "
-          "train them as one, or --untie {} to let them part (the pattern \"*\" settles all such cases)",
+          "to train them as one, or --untie {} to let them part (the pattern \"*\" settles all such cases)",
           describe(link.one), describe(link.other), quote(copies_[link.other].name),
           quote(copies_[link.other].name));
       for (const std::size_t end : {link.one, link.other}) {

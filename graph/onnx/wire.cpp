@@ -143,6 +143,12 @@ std::string field_header(int number, std::size_t size) {
   return {header.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
 }
 
+std::size_t size_of(const std::vector<Piece>& pieces) {
+  std::size_t size = 0;
+  for (const Piece& piece : pieces) size += piece.bytes.size() + piece.room;
+  return size;
+}
+
 void append_piece(std::vector<Piece>& pieces, const Piece& piece) {
   if (pieces.empty() || pieces.back().tensor) pieces.emplace_back();
   pieces.back().bytes += piece.bytes;
@@ -204,12 +210,6 @@ std::vector<onnx::TensorProto*> tensors_of(onnx::ModelProto& model) {
 std::vector<Piece> serialize_around_weights(
     onnx::ModelProto& model, const std::unordered_map<const onnx::TensorProto*, std::size_t>& sizes) {
   return pieces_of(model, sizes);
-}
-
-std::size_t size_of(const std::vector<Piece>& pieces) {
-  std::size_t size = 0;
-  for (const Piece& piece : pieces) size += piece.bytes.size() + piece.room;
-  return size;
 }
 
 std::vector<std::string> newer_field(const google::protobuf::Message& message, int number) {

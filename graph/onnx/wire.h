@@ -53,6 +53,4 @@ struct Piece {
 std::vector<Piece> serialize_around_weights(
     onnx::ModelProto& model, const std::unordered_map<const onnx::TensorProto*, std::size_t>& sizes);
 
-std::size_t size_of(const std::vector<Piece>& pieces);
-
 }  // namespace troupe::graph::importer
