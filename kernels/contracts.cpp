@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/elements.h"
 #include "base/overloaded.h"
 
 namespace troupe::kernels {
@@ -20,6 +21,26 @@ bool is_linkable(BinaryFunction function) {
 
 }  // namespace
 
+Reach reach_of(const Operand& operand) {
+  if (element_count(operand.shape) == 0) return {};
+  const auto width = static_cast<std::int64_t>(byte_width(operand.element));
+  Reach reach{0, width};
+  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis)
+    (operand.strides[axis] < 0 ? reach.begin : reach.end) +=
+        (operand.shape[axis] - 1) * operand.strides[axis] * width;
+  return reach;
+}
+
+ConvolutionShapes shapes_of(const Call& call) {
+  const Shape& first = call.inputs[0].shape;
+  const Shape& second = call.inputs[1].shape;
+  switch (std::get<Convolution>(call.primitive).pass) {
+    case Convolution::Pass::forward: return {first, second, call.output.shape};
+    case Convolution::Pass::image_gradient: return {call.output.shape, second, first};
+    default: return {first, call.output.shape, second};
+  }
+}
+
 bool may_overwrite(const Call& call, std::size_t input) {
   const Operand& operand = call.inputs[input];
   if (call.routine || TensorType{operand.element, operand.shape} != call.output ||
@@ -32,10 +53,7 @@ bool may_overwrite(const Call& call, std::size_t input) {
 }
 
 std::optional<Chain::Link> as_link(const Call& call, std::size_t position) {
-  const auto is_single = [](ElementType element) { return element <= ElementType::bfloat16; };
-  const auto fits = [&](ElementType element) {
-    return is_single(element) || element == ElementType::boolean;
-  };
+  const auto fits = [](ElementType element) { return is_single(element) || element == ElementType::boolean; };
   if (call.routine || call.inputs.empty() || !fits(call.output.element) ||
       !std::ranges::all_of(call.inputs, fits, &Operand::element)) {
     return std::nullopt;

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
-#include "base/elements.h"
 #include "base/errors.h"
 #include "base/log.h"
+#include "kernels/contracts.h"
 #include "memory/cuda/capture.h"
 
 namespace troupe::kernels::cuda {
@@ -36,15 +36,6 @@ class DryRun : Immovable {
   std::vector<void*> addresses_;
 };
 
-/// A core's strides are never negative on an axis longer than 1.
-Bytes reach_of(const Operand& operand) {
-  std::int64_t last = 0;
-  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
-    last += (operand.shape[axis] - 1) * operand.strides[axis];
-  }
-  return Bytes{byte_width(operand.element)} * (last + 1);
-}
-
 }  // namespace
 
 void warm_up(const Kernel& core, const LibraryCall& library_call, cudaStream_t stream) {
@@ -52,7 +43,9 @@ void warm_up(const Kernel& core, const LibraryCall& library_call, cudaStream_t s
     DryRun run{stream};
     std::vector<std::byte*> inputs;
     inputs.reserve(library_call.core.inputs.size());
-    for (const Operand& input : library_call.core.call.inputs) inputs.push_back(run.reserve(reach_of(input)));
+    // A core's strides are never negative on an axis longer than 1.
+    for (const Operand& input : library_call.core.call.inputs)
+      inputs.push_back(run.reserve(Bytes(reach_of(input).end)));
     core.launch({inputs, run.reserve(library_call.core.call.output.bytes()),
                  run.reserve(library_call.library_workspace)});
   } catch (const Error& error) {

@@ -42,12 +42,10 @@ struct Problem {
   Shape before;
   Shape after;
 
-  Problem(const Call& call, const Convolution& convolution)
-      : image(convolution.pass == Pass::image_gradient ? call.output.shape : call.inputs[0].shape),
-        weights(convolution.pass == Pass::weight_gradient ? call.output.shape : call.inputs[1].shape),
-        result(convolution.pass == Pass::forward
-                   ? call.output.shape
-                   : call.inputs[convolution.pass == Pass::weight_gradient].shape),
+  Problem(const ConvolutionShapes& shapes, const Convolution& convolution)
+      : image(shapes.image),
+        weights(shapes.weights),
+        result(shapes.result),
         strides(convolution.window.strides),
         before(convolution.window.padding_before) {
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -229,7 +227,7 @@ class ConvolutionKernel final : public TunedKernel {
 
 std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads) {
   const auto& convolution = std::get<Convolution>(call.primitive);
-  const Problem problem(call, convolution);
+  const Problem problem(shapes_of(call), convolution);
   const auto is_empty = [](const Operand& input) { return element_count(input.shape) == 0; };
   if (!is_single(call.output.element) || !problem.is_regular || std::ranges::any_of(call.inputs, is_empty)) {
     return nullptr;

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/contracts.h"
 #include "kernels/host/threads.h"
 #include "kernels/host/vectors.h"
 #include "kernels/kernel.h"
@@ -20,9 +21,6 @@ class TunedKernel : public Kernel {
   Threads threads_;
   const Vectors& vectors_ = best_vectors();
 };
-
-/// Whether the type is computed in float32.
-constexpr bool is_single(ElementType element) { return element <= ElementType::bfloat16; }
 
 // Each takes a call of its own primitives with an output that is not empty, and gives null if it has no
 // kernel for it.

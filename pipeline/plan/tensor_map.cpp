@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "base/elements.h"
+#include "kernels/contracts.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -13,22 +13,6 @@ using Role = TensorMap::Entry::Role;
 
 /// The latest entries in a block, by offset.
 using Written = std::map<std::size_t, std::size_t>;
-
-/// Bytes around a location.
-struct Reach {
-  std::int64_t begin = 0;
-  std::int64_t end = 0;
-};
-
-Reach reach_of(const kernels::Operand& operand) {
-  if (element_count(operand.shape) == 0) return {};
-  const auto width = static_cast<std::int64_t>(byte_width(operand.element));
-  Reach reach{0, width};
-  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis)
-    (operand.strides[axis] < 0 ? reach.begin : reach.end) +=
-        (operand.shape[axis] - 1) * operand.strides[axis] * width;
-  return reach;
-}
 
 /// Then the input's entry stands for both.
 bool overwrites_an_input(const Instruction& instruction) {
@@ -109,7 +93,8 @@ class TensorMapper {
   }
 
   /// Gives the tensors that lie there, which live until now.
-  std::vector<std::size_t> read(const Part& part, const Location& location, Reach reach, std::int64_t step) {
+  std::vector<std::size_t> read(const Part& part, const Location& location, kernels::Reach reach,
+                                std::int64_t step) {
     std::vector<std::size_t> found;
     if (location.space != Location::Space::block || reach.begin == reach.end) return found;
     const Written& tensors = written_[{&part, location.index}];

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "base/elements.h"
+#include "kernels/contracts.h"
 #include "kernels/portable/walk.h"
 
 namespace troupe::kernels::cuda {
@@ -44,23 +45,6 @@ void add_dense(LibraryCall& library_call, const Piece& input) {
   const bool is_usable = input.operand.is_aligned && is_dense(input.operand.shape, input.operand.strides);
   library_call.take(is_usable ? input.reshaped(input.operand.shape)
                               : library_call.prepare(Cast{}, {input}, input.type()));
-}
-
-/// A convolution's three tensors, whichever of them its pass gives.
-struct ConvolutionShapes {
-  const Shape& image;
-  const Shape& weights;
-  const Shape& result;
-};
-
-ConvolutionShapes shapes_of(const Call& call) {
-  const Shape& first = call.inputs[0].shape;
-  const Shape& second = call.inputs[1].shape;
-  switch (std::get<Convolution>(call.primitive).pass) {
-    case Convolution::Pass::forward: return {first, second, call.output.shape};
-    case Convolution::Pass::image_gradient: return {call.output.shape, second, first};
-    default: return {first, call.output.shape, second};
-  }
 }
 
 /// cuDNN's tensor-core kernels work on copies with the channels last, in whole aligned accesses. They may

@@ -2,6 +2,7 @@
 
 #include "base/elements.h"
 #include "kernels/attention.h"
+#include "kernels/contracts.h"
 #include "kernels/routine.h"
 
 namespace troupe::pipeline {
@@ -35,13 +36,8 @@ double multiply_adds(const kernels::Call& call) {
   if (std::holds_alternative<kernels::MatMul>(call.primitive)) {
     return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape.back());
   }
-  const auto* convolution = std::get_if<kernels::Convolution>(&call.primitive);
-  if (convolution == nullptr) return 0;
-  using enum kernels::Convolution::Pass;
-  const Shape& weights = convolution->pass == weight_gradient ? call.output.shape : call.inputs[1].shape;
-  const Shape& result = convolution->pass == forward
-                            ? call.output.shape
-                            : call.inputs[convolution->pass == image_gradient ? 0 : 1].shape;
+  if (!std::holds_alternative<kernels::Convolution>(call.primitive)) return 0;
+  const auto [image, weights, result] = kernels::shapes_of(call);
   return elements_in(result) * elements_in({weights.begin() + 1, weights.end()});
 }
 
