@@ -344,7 +344,6 @@ class AttentionKernel final : public TunedKernel {
 }  // namespace
 
 std::unique_ptr<TunedKernel> tune_attention(const Call& call, Threads threads) {
-  if (!is_single(call.output.element)) return nullptr;
   return std::make_unique<AttentionKernel>(call, threads);
 }
 

@@ -229,9 +229,7 @@ std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads)
   const auto& convolution = std::get<Convolution>(call.primitive);
   const Problem problem(shapes_of(call), convolution);
   const auto is_empty = [](const Operand& input) { return element_count(input.shape) == 0; };
-  if (!is_single(call.output.element) || !problem.is_regular || std::ranges::any_of(call.inputs, is_empty)) {
-    return nullptr;
-  }
+  if (!problem.is_regular || std::ranges::any_of(call.inputs, is_empty)) return nullptr;
   const ThreadCountScope scope(threads);
   const Description bias = call.inputs.size() > 2 ? dense_floats(call.inputs[2].shape) : Description{};
   dnnl::primitive_desc description = describe(problem, convolution.pass, bias);

@@ -7,17 +7,29 @@
 namespace troupe::kernels::host {
 namespace {
 
+/// Any other elementwise call is a chain of one link.
+std::vector<Chain::Link> links_of(const Call& call) {
+  using Kind = Chain::Link::Kind;
+  const ElementType element = call.output.element;
+  if (const auto* chain = std::get_if<Chain>(&call.primitive)) return chain->links;
+  if (const auto* unary = std::get_if<Unary>(&call.primitive))
+    return {{.kind = Kind::unary, .unary = unary->function, .element = element}};
+  if (const auto* binary = std::get_if<Binary>(&call.primitive))
+    return {{.kind = Kind::binary, .binary = binary->function, .element = element}};
+  return {{.kind = is_any_of<Select>(call) ? Kind::select : Kind::cast, .element = element}};
+}
+
+/// Takes a run through all the links while it is in the first cache.
 class ElementwiseKernel final : public TunedKernel {
  public:
   ElementwiseKernel(const Call& call, Threads threads)
       : TunedKernel(threads),
-        primitive_(call.primitive),
+        links_(links_of(call)),
         readers_(call.inputs.begin(), call.inputs.end()),
-        element_(call.output.element),
         count_(element_count(call.output.shape)) {}
 
   void launch(const Arguments& arguments) const override {
-    threads_.share(divide_up(count_, run_length), run_length, [&](Share share) {
+    threads_.share(divide_up(count_, run_length), run_length * std::ssize(links_), [&](Share share) {
       for (std::int64_t run = share.first; run < share.end; ++run) compute(arguments, run * run_length);
     });
   }
@@ -26,27 +38,44 @@ class ElementwiseKernel final : public TunedKernel {
   void compute(const Arguments& arguments, std::int64_t first) const {
     const std::int64_t count = std::min(run_length, count_ - first);
     alignas(64) float buffers[3][run_length];
-    const auto input = [&](int i) {
-      return readers_[i].read(vectors_, arguments.inputs[i], first, count, buffers[i]);
+    std::size_t next = 0;
+    const auto take = [&](float* buffer) {
+      const std::size_t input = next++;
+      return readers_[input].read(vectors_, arguments.inputs[input], first, count, buffer);
     };
-    const Writer writer{element_, arguments.output};
-    float* output = writer.place(first, buffers[0]);
-    const float* values = output;
-    if (const auto* unary = std::get_if<Unary>(&primitive_)) {
-      vectors_.unary(unary->function, input(0), count, output);
-    } else if (const auto* binary = std::get_if<Binary>(&primitive_)) {
-      vectors_.binary(binary->function, input(0), input(1), count, output);
-    } else if (std::holds_alternative<Select>(primitive_)) {
-      vectors_.select(input(0), input(1), input(2), count, output);
-    } else {
-      values = readers_[0].read(vectors_, arguments.inputs[0], first, count, output);
+    const Writer writer{links_.back().element, arguments.output};
+    const bool only_casts = links_.size() == 1 && links_.front().kind == Chain::Link::Kind::cast;
+    const float* value = take(only_casts ? writer.place(first, buffers[0]) : buffers[0]);
+    for (const Chain::Link& link : links_) {
+      const bool is_last = &link == &links_.back();
+      const float* operands[3]{};
+      for (int place = 0, others = 0; place < link.operand_count(); ++place)
+        operands[place] = place == link.position ? value : take(buffers[++others]);
+      value = apply(link, operands, count, is_last ? writer.place(first, buffers[0]) : buffers[0]);
+      if (is_last || link.element == ElementType::float32) continue;
+      auto* narrowed = reinterpret_cast<std::byte*>(buffers[1]);
+      vectors_.narrow(link.element, value, count, narrowed);
+      vectors_.widen(link.element, narrowed, 1, count, buffers[0]);
+      value = buffers[0];
     }
-    writer.write(vectors_, first, count, values);
+    writer.write(vectors_, first, count, value);
   }
 
-  Primitive primitive_;
+  const float* apply(const Chain::Link& link, const float* const* operands, std::int64_t count,
+                     float* output) const {
+    switch (link.kind) {
+      case Chain::Link::Kind::cast: return operands[0];
+      case Chain::Link::Kind::unary: vectors_.unary(link.unary, operands[0], count, output); break;
+      case Chain::Link::Kind::binary:
+        vectors_.binary(link.binary, operands[0], operands[1], count, output);
+        break;
+      case Chain::Link::Kind::select: vectors_.select(operands[0], operands[1], operands[2], count, output);
+    }
+    return output;
+  }
+
+  std::vector<Chain::Link> links_;
   std::vector<Reader> readers_;
-  ElementType element_;
   std::int64_t count_;
 };
 

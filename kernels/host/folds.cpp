@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "kernels/host/runs.h"
@@ -7,7 +8,7 @@
 namespace troupe::kernels::host {
 namespace {
 
-/// Softmax and Normalize. Rows that are not runs of floats pass through the workspace.
+/// Softmax, Normalize and their gradients. Rows that are not runs of floats pass through the workspace.
 class RowKernel final : public TunedKernel {
  public:
   RowKernel(const Call& call, Threads threads)
@@ -18,6 +19,7 @@ class RowKernel final : public TunedKernel {
         length_(call.output.shape.back()),
         rows_(element_count(call.output.shape) / length_),
         is_direct_(
+            is_any_of<Softmax, Normalize>(call) &&
             std::ranges::all_of(readers_, [&](const Reader& input) { return input.is_direct(length_); })) {}
 
   Bytes workspace() const override {
@@ -31,15 +33,22 @@ class RowKernel final : public TunedKernel {
         if (i >= std::ssize(readers_)) return nullptr;
         return readers_[i].read(vectors_, arguments.inputs[i], first, length_, buffers + i * buffered());
       };
-      const float* scale = input(1, 0);
-      const float* bias = input(2, 0);
+      const auto* normalize = std::get_if<Normalize>(&primitive_);
+      const float* scale = normalize != nullptr ? input(1, 0) : nullptr;
+      const float* bias = normalize != nullptr ? input(2, 0) : nullptr;
       const Writer writer{element_, arguments.output};
       for (std::int64_t first = share.first * length_; first < share.end * length_; first += length_) {
         float* output = writer.place(first, buffers);
-        if (const auto* softmax = std::get_if<Softmax>(&primitive_)) {
-          vectors_.softmax(softmax->logarithm, input(0, first), length_, output);
+        const float* x = input(0, first);
+        if (normalize != nullptr) {
+          vectors_.normalize(*normalize, x, scale, bias, length_, output);
+        } else if (const auto* softmax = std::get_if<Softmax>(&primitive_)) {
+          vectors_.softmax(softmax->logarithm, x, length_, output);
+        } else if (const auto* gradient = std::get_if<SoftmaxGradient>(&primitive_)) {
+          vectors_.softmax_gradient(*gradient, x, input(1, first), length_, output);
         } else {
-          vectors_.normalize(std::get<Normalize>(primitive_), input(0, first), scale, bias, length_, output);
+          vectors_.normalize_gradient(std::get<NormalizeGradient>(primitive_), x, input(1, first),
+                                      input(2, first), input(3, first), length_, output);
         }
         writer.write(vectors_, first, length_, output);
       }
@@ -55,6 +64,58 @@ class RowKernel final : public TunedKernel {
   std::int64_t length_;
   std::int64_t rows_;
   bool is_direct_;
+};
+
+/// Gives the gradient if the call has its third input.
+class LogLikelihoodKernel final : public TunedKernel {
+ public:
+  LogLikelihoodKernel(const Call& call, const LogLikelihood& settings, Threads threads)
+      : TunedKernel(threads),
+        wraps_(settings.wraps),
+        logits_(call.inputs[0]),
+        labels_(call.inputs[1].shape, {call.inputs[1].strides}),
+        gradients_(call.inputs.back()),
+        element_(call.output.element),
+        length_(call.inputs[0].shape.back()),
+        rows_(element_count(call.inputs[1].shape)) {}
+
+  Bytes workspace() const override { return Bytes{sizeof(float) * length_ * threads_.count()}; }
+
+  void launch(const Arguments& arguments) const override {
+    const portable::Buffers faults{.fault = arguments.fault, .tag = arguments.tag};
+    const Writer writer{element_, arguments.output};
+    threads_.share(rows_, 4 * length_, [&](Share share) {
+      float* buffer = floats(arguments.workspace) + share.member * length_;
+      for (std::int64_t row = share.first; row < share.end; ++row) {
+        std::int64_t label = portable::at<std::int64_t>(arguments.inputs[1], labels_(row)[0]);
+        const bool is_known = faults.admit(label, length_, wraps_);
+        const float* logits = logits_.read(vectors_, arguments.inputs[0], row * length_, length_, buffer);
+        if (arguments.inputs.size() < 3) {
+          const auto [shift, total] = vectors_.exponentiate(logits, 1, length_, nullptr);
+          const float likelihood = is_known ? logits[label] - shift - std::log(total) : 0;
+          writer.write(vectors_, row, 1, &likelihood);
+          continue;
+        }
+        float widened = 0;
+        const float gradient =
+            is_known ? *gradients_.read(vectors_, arguments.inputs[2], row, 1, &widened) : 0;
+        float* output = writer.place(row * length_, buffer);
+        const float total = vectors_.exponentiate(logits, 1, length_, output).total;
+        if (total != 0) vectors_.scale(output, -gradient / total, nullptr, length_, output);
+        if (is_known) output[label] += gradient;
+        writer.write(vectors_, row * length_, length_, output);
+      }
+    });
+  }
+
+ private:
+  bool wraps_;
+  Reader logits_;
+  portable::Walk<1> labels_;
+  Reader gradients_;
+  ElementType element_;
+  std::int64_t length_;
+  std::int64_t rows_;
 };
 
 /// The operand with the folded axes moved to the front, or to the back.
@@ -144,12 +205,14 @@ class ReduceKernel final : public TunedKernel {
 }  // namespace
 
 std::unique_ptr<TunedKernel> tune_rows(const Call& call, Threads threads) {
-  if (!is_single(call.output.element)) return nullptr;
+  if (const auto* forward = std::get_if<LogLikelihood>(&call.primitive))
+    return std::make_unique<LogLikelihoodKernel>(call, *forward, threads);
+  if (const auto* gradient = std::get_if<LogLikelihoodGradient>(&call.primitive))
+    return std::make_unique<LogLikelihoodKernel>(call, gradient->likelihood, threads);
   return std::make_unique<RowKernel>(call, threads);
 }
 
 std::unique_ptr<TunedKernel> tune_reduce(const Call& call, Threads threads) {
-  if (!is_single(call.output.element)) return nullptr;
   return std::make_unique<ReduceKernel>(call, std::get<Reduce>(call.primitive), threads);
 }
 

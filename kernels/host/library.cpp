@@ -52,10 +52,11 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads, bool is_pac
   }
   const bool is_copy = is_any_of<Cast>(call) && call.inputs[0].element == call.output.element;
   if (is_copy || is_any_of<Pad, Concat, Gather, Scatter>(call)) return tune_move(call, threads);
-  if (is_any_of<Unary, Binary, Select, Cast>(call)) return tune_elementwise(call, threads);
-  if (is_any_of<Softmax, Normalize>(call)) return tune_rows(call, threads);
-  if (is_any_of<Chain, SoftmaxGradient, NormalizeGradient, LogLikelihood, LogLikelihoodGradient>(call))
-    return tune_fusion(call, threads);
+  if (is_any_of<Unary, Binary, Select, Cast, Chain>(call)) return tune_elementwise(call, threads);
+  if (!is_single(call.output.element)) return nullptr;
+  if (is_any_of<Softmax, Normalize, LogLikelihood>(call) ||
+      is_any_of<SoftmaxGradient, NormalizeGradient, LogLikelihoodGradient>(call))
+    return tune_rows(call, threads);
   if (is_any_of<Attention, AttentionGradient>(call)) return tune_attention(call, threads);
   if (is_any_of<Reduce>(call)) return tune_reduce(call, threads);
   if (is_any_of<MatMul>(call)) return tune_product(call, threads, is_packed);

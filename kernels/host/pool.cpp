@@ -73,7 +73,6 @@ class PoolKernel final : public TunedKernel {
 }  // namespace
 
 std::unique_ptr<TunedKernel> tune_pool(const Call& call, Threads threads) {
-  if (!is_single(call.output.element)) return nullptr;
   return std::make_unique<PoolKernel>(std::get<portable::PoolWork>(portable::plan(call, 1).at(0).work),
                                       threads);
 }

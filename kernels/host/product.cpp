@@ -311,7 +311,7 @@ class ProductKernel final : public TunedKernel {
 }  // namespace
 
 std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads, bool is_packed) {
-  if (!is_single(call.output.element) || call.inputs[0].shape.back() == 0) return nullptr;
+  if (call.inputs[0].shape.back() == 0) return nullptr;
   return std::make_unique<ProductKernel>(call, threads, is_packed);
 }
 

@@ -23,7 +23,7 @@ class TunedKernel : public Kernel {
 };
 
 // Each takes a call of its own primitives with an output that is not empty, and gives null if it has no
-// kernel for it.
+// kernel for it. But for elementwise calls and moves, the output is of a type that `is_single`.
 
 std::unique_ptr<TunedKernel> tune_elementwise(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_update(const Call& call, Threads threads);
@@ -31,13 +31,10 @@ std::unique_ptr<TunedKernel> tune_update(const Call& call, Threads threads);
 /// Pad, Concat, Gather, Scatter, and a Cast to the same type.
 std::unique_ptr<TunedKernel> tune_move(const Call& call, Threads threads);
 
-/// Chain, LogLikelihood, and the gradients along rows.
-std::unique_ptr<TunedKernel> tune_fusion(const Call& call, Threads threads);
-
 /// Attention and its gradient.
 std::unique_ptr<TunedKernel> tune_attention(const Call& call, Threads threads);
 
-/// Softmax and Normalize.
+/// Softmax, Normalize, LogLikelihood and their gradients.
 std::unique_ptr<TunedKernel> tune_rows(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_reduce(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_dequantize(const Call& call, Threads threads);
