@@ -14,7 +14,7 @@ namespace {
 /// Operands become stacks of matrices [batch, key heads, rows, size], in which the queries of a group of
 /// heads follow each other. They are widened, so that only the results are rounded. A turn takes some whole
 /// rows of the batch, or else some queries of one.
-class PlainAttention {
+class PlainAttention : public PartList {
  public:
   PlainAttention(const Call& call, Bytes scores_max)
       : call_(call),
@@ -39,14 +39,11 @@ class PlainAttention {
       add(Cast{}, {statistics().swapped(1, 2)}, output(sizes_.statistics(), sizes_.statistics_offset()));
   }
 
-  std::vector<Part> parts;
-  Bytes room;  ///< The parts' own workspace follows it.
-
  private:
   void add_turn(std::int64_t row, std::int64_t query) {
     row_ = row;
     query_ = query;
-    taken_ = keeps_statistics() ? memory::aligned(sizes_.statistics().bytes()) : Bytes{};
+    taken = keeps_statistics() ? memory::aligned(sizes_.statistics().bytes()) : Bytes{};
     // What outlasts a turn is reserved first, and so stays in its place.
     const Piece keys = matrices(own_rows(Piece::of_input(call_, 1)), /*is_needed=*/query == 0);
     const Piece values = matrices(own_rows(Piece::of_input(call_, 2)), /*is_needed=*/query == 0);
@@ -140,17 +137,6 @@ class PlainAttention {
     add(Cast{}, {stack.reshaped({shape[0], shape[2], shape[1], shape[3]}).swapped(1, 2)}, target);
   }
 
-  Piece reserve(const TensorType& type) {
-    Piece piece = Piece::in_workspace(type, taken_);
-    room = std::max(room, taken_);
-    return piece;
-  }
-
-  Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece result) {
-    parts.push_back(Part::of(primitive, inputs, result));
-    return result;
-  }
-
   const Call& call_;
   Attention attention_;
   AttentionSizes sizes_;
@@ -159,10 +145,9 @@ class PlainAttention {
   std::int64_t rows_per_turn_ = 0;
   std::int64_t queries_per_turn_ = 0;
 
-  // The present turn's first row and query, and its room so far.
+  // The present turn's first row and query.
   std::int64_t row_ = 0;
   std::int64_t query_ = 0;
-  Bytes taken_;
 };
 
 }  // namespace
@@ -181,9 +166,7 @@ Bytes plain_attention_workspace(const Call& call, const std::function<Bytes(cons
                                 Bytes scores_max) {
   PlainAttention plain{call, scores_max};
   plain.add_first_turn();
-  Bytes largest;
-  for (const Part& part : plain.parts) largest = std::max(largest, workspace_of(part.call));
-  return plain.room + largest;
+  return plain.workspace_with(workspace_of);
 }
 
 }  // namespace troupe::kernels

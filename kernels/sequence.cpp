@@ -1,5 +1,6 @@
 #include "kernels/sequence.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/elements.h"
@@ -55,6 +56,23 @@ Part Part::of(const Primitive& primitive, const std::vector<Piece>& inputs, cons
     part.inputs.push_back(input.place);
   }
   return part;
+}
+
+Piece PartList::reserve(const TensorType& type) {
+  Piece piece = Piece::in_workspace(type, taken);
+  room = std::max(room, taken);
+  return piece;
+}
+
+Piece PartList::add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece output) {
+  parts.push_back(Part::of(primitive, inputs, output));
+  return output;
+}
+
+Bytes PartList::workspace_with(const std::function<Bytes(const Call& part)>& workspace_of) const {
+  Bytes largest;
+  for (const Part& part : parts) largest = std::max(largest, workspace_of(part.call));
+  return room + largest;
 }
 
 void Sequence::launch(const Arguments& arguments) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -54,6 +55,22 @@ struct Part {
   Call call;
   std::vector<Place> inputs;
   Place output;
+};
+
+/// Parts in their order, with the room in which they hand on their results.
+struct PartList {
+  /// Dense, behind the bytes that are `taken`.
+  Piece reserve(const TensorType& type);
+
+  /// Gives back `output`.
+  Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece output);
+
+  /// The room, and behind it the parts' own workspace.
+  Bytes workspace_with(const std::function<Bytes(const Call& part)>& workspace_of) const;
+
+  std::vector<Part> parts;
+  Bytes room;  ///< The most that was ever taken.
+  Bytes taken;
 };
 
 class Sequence final : public Kernel {

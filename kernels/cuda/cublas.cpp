@@ -101,15 +101,15 @@ class CublasProduct final : public Kernel {
         left_(describe_matrices(library_call.core.call.inputs[0])),
         right_(describe_matrices(library_call.core.call.inputs[1])),
         output_(describe_matrices(Operand::dense(library_call.core.call.output))) {
+    const Call& core = library_call.core.call;
     cublasLtMatmulDesc_t product = nullptr;
-    check_cublas(cublasLtMatmulDescCreate(&product, compute_type(library_call.core.call),
+    check_cublas(cublasLtMatmulDescCreate(&product, compute_type(core),
                                           element_ == ElementType::float64 ? CUDA_R_64F : CUDA_R_32F));
     product_.reset(product);
-    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSA, operation_for(library_call.core.call.inputs[1]));
-    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSB, operation_for(library_call.core.call.inputs[0]));
-    set<std::uint32_t>(
-        product, CUBLASLT_MATMUL_DESC_EPILOGUE,
-        epilogue_for(std::get<MatMul>(library_call.core.call.primitive).activation, has_bias_));
+    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSA, operation_for(core.inputs[1]));
+    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSB, operation_for(core.inputs[0]));
+    set<std::uint32_t>(product, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                       epilogue_for(std::get<MatMul>(core.primitive).activation, has_bias_));
     // The search reads the bias's alignment from its address.
     if (has_bias_) set<std::uintptr_t>(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector_alignment);
   }

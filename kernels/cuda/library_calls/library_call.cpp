@@ -34,12 +34,6 @@ void LibraryCall::take(const Piece& input) {
   core.inputs.push_back(input.place);
 }
 
-void LibraryCall::accumulate_onto(std::size_t input, const Operand& operand) {
-  before.push_back(
-      {{Cast{}, {operand}, {operand.element, operand.shape}}, {{Place::Area::input, input}}, {}});
-  accumulates = true;
-}
-
 void LibraryCall::finish_with_epilogue(const Call& call) {
   for (Call& finish : epilogue_of(call)) {
     std::vector<Place> inputs{{}, {Place::Area::input, convolution_addend}};

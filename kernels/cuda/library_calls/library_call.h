@@ -31,9 +31,6 @@ struct LibraryCall {
   /// Gives the core its next input.
   void take(const Piece& input);
 
-  /// Starts the output as a copy of an input, and has the core add to it.
-  void accumulate_onto(std::size_t input, const Operand& operand);
-
   /// Has the call's epilogue run on the output, after all that is there so far.
   void finish_with_epilogue(const Call& call);
 

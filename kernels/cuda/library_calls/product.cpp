@@ -69,11 +69,16 @@ bool is_bias(const Operand& addend) {
 void add_addend(LibraryCall& library_call, const Operand& addend, bool is_fast) {
   // A dense addend may be the output's own memory, which a bias must not be.
   const bool is_matrix = is_dense(addend.shape, addend.strides);
-  if (!is_fast || !addend.is_aligned || !(is_matrix || is_bias(addend)))
-    return library_call.accumulate_onto(2, addend);
-  Operand& given = library_call.core.call.inputs.emplace_back(aligned_operand(library_call.core.call.output));
+  const Place place{Place::Area::input, 2};
+  if (!is_fast || !addend.is_aligned || !(is_matrix || is_bias(addend))) {
+    // The output starts as a copy of it.
+    library_call.before.push_back({{Cast{}, {addend}, {addend.element, addend.shape}}, {place}, {}});
+    library_call.accumulates = true;
+    return;
+  }
+  Operand given = aligned_operand(library_call.core.call.output);
   if (!is_matrix) given.strides = {0, 0, 1};
-  library_call.core.inputs.push_back({Place::Area::input, 2});
+  library_call.take({given, place});
   library_call.accumulates = is_matrix;
 }
 

@@ -12,10 +12,10 @@ namespace {
 
 /// What belongs to single queries is gathered with the queries outermost, where a block's are neighbours.
 /// The gradients of the keys and the values are summed over the blocks in float32.
-class BlockWriter {
+class BlockWriter : public PartList {
  public:
-  BlockWriter(const Call& call, std::int64_t block_count, QueryBlocks& blocks)
-      : call_(call), sizes_(call), block_count_(block_count), blocks_(blocks) {}
+  BlockWriter(const Call& call, std::int64_t block_count)
+      : call_(call), sizes_(call), block_count_(block_count) {}
 
   void add_forward() {
     const bool keeps_statistics = attention_of(call_)->keeps_statistics;
@@ -63,10 +63,10 @@ class BlockWriter {
  private:
   /// The blocks have two sizes at most, since cuDNN compiles a gradient for each.
   void for_each_block(const auto& add_block) {
-    const Bytes lasting = taken_;
+    const Bytes lasting = taken;
     AttentionSizes own = sizes_;
     for (std::int64_t block = 0; block < block_count_; ++block) {
-      taken_ = lasting;
+      taken = lasting;
       first_ = sizes_.queries * block / block_count_;
       own.queries = count_ = sizes_.queries * (block + 1) / block_count_ - first_;
       add_block(own);
@@ -81,23 +81,9 @@ class BlockWriter {
     add(Cast{}, {own.swapped(0, axis)}, queries_of(by_query, 0));
   }
 
-  Piece reserve(const TensorType& type) {
-    Piece piece = Piece::in_workspace(type, taken_);
-    blocks_.room = std::max(blocks_.room, taken_);
-    return piece;
-  }
-
-  Piece add(const Primitive& primitive, const std::vector<Piece>& inputs, Piece output) {
-    blocks_.parts.push_back(Part::of(primitive, inputs, output));
-    blocks_.parts.back().call.allows_tf32 = call_.allows_tf32;
-    return output;
-  }
-
   const Call& call_;
   AttentionSizes sizes_;
   std::int64_t block_count_;
-  QueryBlocks& blocks_;
-  Bytes taken_;
 
   // The present block's queries.
   std::int64_t first_ = 0;
@@ -112,16 +98,12 @@ std::optional<QueryBlocks> QueryBlocks::of(const Call& call, Bytes bias_max) {
       static_cast<std::int64_t>(bias_max.count() / AttentionBias::bytes_per_query(call).count());
   const std::int64_t block_count = divide_up(AttentionSizes{call}.queries, std::max(fitting, attention_tile));
   if (block_count == 1) return std::nullopt;
-  QueryBlocks blocks;
-  BlockWriter writer{call, block_count, blocks};
+  BlockWriter writer{call, block_count};
   std::holds_alternative<Attention>(call.primitive) ? writer.add_forward() : writer.add_gradient();
-  return blocks;
+  for (Part& part : writer.parts) part.call.allows_tf32 = call.allows_tf32;
+  return QueryBlocks{{std::move(writer.parts), writer.room}};
 }
 
-Bytes QueryBlocks::workspace() const {
-  Bytes largest;
-  for (const Part& part : parts) largest = std::max(largest, cuda::workspace_bytes(part.call));
-  return room + largest;
-}
+Bytes QueryBlocks::workspace() const { return workspace_with(cuda::workspace_bytes); }
 
 }  // namespace troupe::kernels::cuda
