@@ -6,8 +6,7 @@
 
 #include "base/elements.h"
 #include "graph/layout.h"
-#include "pipeline/compile/flow/chains.h"
-#include "pipeline/compile/flow/epilogues.h"
+#include "pipeline/compile/flow/joining.h"
 
 namespace troupe::pipeline {
 namespace {

@@ -1,19 +1,16 @@
 #pragma once
 
-#include <vector>
-
 #include "pipeline/compile/flow/dataflow.h"
 
-// What the passes that join operations share.
 namespace troupe::pipeline {
 
-/// By buffer. Being an output of the model counts as being read.
-std::vector<int> count_readings(const Dataflow& flow);
+/// In inference, makes the activation that follows a product or a convolution, and a convolution's residual
+/// sum, its epilogue. The work moves to the earlier model node, so cuts stay free and no weight moves. On
+/// host devices this changes no bit, so probes may keep any of them apart.
+Dataflow join_epilogues(Dataflow flow);
 
-/// Whether an input is all of a buffer, in its order.
-bool reads_whole(const Dataflow& flow, const Dataflow::Operation& reader, std::size_t position);
-
-/// Removes the marked operations, and leaves their outputs as empty buffers.
-Dataflow without_operations(Dataflow flow, const std::vector<bool>& is_removed);
+/// Makes an elementwise call part of the one call that reads its result, so that the result is never stored.
+/// A Chain rounds as its calls did, so this changes no bit, and probes may keep any of them apart.
+Dataflow join_chains(Dataflow flow);
 
 }  // namespace troupe::pipeline
