@@ -143,19 +143,7 @@ std::vector<Bytes> TensorMap::live_bytes() const {
 
 std::vector<TensorMap> map_tensors(const GlobalOrder& global_order, const Plan& plan) {
   std::vector<TensorMapper> mappers{plan.devices.begin(), plan.devices.end()};
-  for (const auto& [index, item] : global_order.entries) {
-    const Part& part = global_order.parts[index];
-    if (item.kind == Item::Kind::task) {
-      const Task& task = part.program->tasks[item.index];
-      mappers[plan.rank_of(task.stage)].run(part, task);
-      continue;
-    }
-    const Transfer& transfer = part.program->transfers[item.index];
-    for (const Transfer::Piece& piece : transfer.pieces) {
-      if (transfer.from != caller) mappers[plan.rank_of(transfer.from)].send(part, piece);
-      if (transfer.to != caller) mappers[plan.rank_of(transfer.to)].receive(part, piece);
-    }
-  }
+  follow(global_order, plan, mappers);
   std::vector<TensorMap> maps;
   maps.reserve(mappers.size());
   for (TensorMapper& mapper : mappers) maps.push_back(std::move(mapper).finish());

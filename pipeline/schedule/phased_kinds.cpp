@@ -64,13 +64,14 @@ class RowWriter {
   std::vector<Action> row_;
 };
 
+/// A rank's chunks are its stages, in ascending order.
 template <class Write>
-Rows write_looped(const ScheduleSize& size, const Write& write) {
+Rows write_rows(const ScheduleSize& size, const std::vector<int>& rank_of_stage, const Write& write) {
+  std::vector<std::vector<int>> stages(size.ranks);
+  for (int stage = 0; const int rank : rank_of_stage) stages[rank].push_back(stage++);
   Rows rows;
   for (int rank = 0; rank < size.ranks; ++rank) {
-    std::vector<int> stages(size.chunks);
-    for (int chunk = 0; chunk < size.chunks; ++chunk) stages[chunk] = chunk * size.ranks + rank;
-    RowWriter row(size.micro_batches, std::move(stages));
+    RowWriter row(size.micro_batches, std::move(stages[rank]));
     write(row, rank);
     rows.push_back(row.finish());
   }
@@ -81,17 +82,6 @@ Rows write_looped(const ScheduleSize& size, const Write& write) {
 constexpr int down = 0;
 constexpr int up = 1;
 
-template <class Write>
-Rows write_v(const ScheduleSize& size, const Write& write) {
-  Rows rows;
-  for (int rank = 0; rank < size.ranks; ++rank) {
-    RowWriter row(size.micro_batches, {rank, 2 * size.ranks - 1 - rank});
-    write(row, rank);
-    rows.push_back(row.finish());
-  }
-  return rows;
-}
-
 template <class Step>
 void repeat(int count, const Step& step) {
   for (int done = 0; done < count; ++done) step();
@@ -99,7 +89,7 @@ void repeat(int count, const Step& step) {
 
 /// 1F1B with `depth` times the warm-up, whose weight gradients lag so as to fill the cool-down.
 Rows zero_bubble(const ScheduleSize& size, int depth) {
-  return write_looped(size, [&](RowWriter& row, int rank) {
+  return write_rows(size, looped_placement(size.ranks, size.chunks), [&](RowWriter& row, int rank) {
     repeat(depth * (size.ranks - 1 - rank), [&] { row.forward(); });
     for (int step = 0; step < size.micro_batches; ++step) {
       row.forward();
@@ -112,14 +102,14 @@ Rows zero_bubble(const ScheduleSize& size, int depth) {
 }  // namespace
 
 Rows breadth_first(const ScheduleSize& size) {
-  return write_looped(size, [&](RowWriter& row, int /*rank*/) {
+  return write_rows(size, looped_placement(size.ranks, size.chunks), [&](RowWriter& row, int /*rank*/) {
     for (int chunk = 0; chunk < size.chunks; ++chunk) repeat(size.micro_batches, [&] { row.forward(chunk); });
     for (int chunk = size.chunks; chunk-- > 0;) repeat(size.micro_batches, [&] { row.backward(chunk); });
   });
 }
 
 Rows one_forward_one_backward(const ScheduleSize& size) {
-  return write_looped(size, [&](RowWriter& row, int rank) {
+  return write_rows(size, looped_placement(size.ranks, size.chunks), [&](RowWriter& row, int rank) {
     repeat(size.ranks - 1 - rank, [&] { row.forward(); });
     repeat(size.micro_batches, [&] {
       row.forward();
@@ -138,7 +128,7 @@ Rows interleaved(const ScheduleSize& size) {
     for (int chunk = 0; chunk < size.chunks; ++chunk) turns.insert(turns.end(), length_of(round), chunk);
   }
   const int steps = static_cast<int>(turns.size());
-  return write_looped(size, [&](RowWriter& row, int rank) {
+  return write_rows(size, looped_placement(size.ranks, size.chunks), [&](RowWriter& row, int rank) {
     const int warm_up = (size.chunks - 1) * length_of(0) + 2 * (size.ranks - 1 - rank);
     for (int step = 0; step < steps + warm_up; ++step) {
       if (step < steps) row.forward(turns[step]);
@@ -152,7 +142,7 @@ Rows zero_bubble_h2(const ScheduleSize& size) { return zero_bubble(size, 2); }
 
 Rows zero_bubble_v(const ScheduleSize& size) {
   const int micro_batches = std::max(size.micro_batches, 2 * size.ranks - 1);
-  return write_v(size, [&](RowWriter& row, int rank) {
+  return write_rows(size, v_placement(size.ranks), [&](RowWriter& row, int rank) {
     const int to_turn = size.ranks - rank;
     repeat(2 * to_turn - 1, [&] { row.forward(down); });
     repeat(rank, [&] {
@@ -183,7 +173,7 @@ Rows zero_bubble_v(const ScheduleSize& size) {
 
 Rows dual_pipe_v(const ScheduleSize& size) {
   const int micro_batches = std::max(size.micro_batches, 2 * size.ranks);
-  return write_v(size, [&](RowWriter& row, int rank) {
+  return write_rows(size, v_placement(size.ranks), [&](RowWriter& row, int rank) {
     const int below = size.ranks - 1 - rank;
     repeat(2 * below, [&] { row.forward(down); });
     repeat(rank + 1, [&] {

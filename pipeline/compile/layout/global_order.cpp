@@ -64,13 +64,11 @@ class Sequencer {
   std::vector<std::optional<std::size_t>> latest_;
 };
 
-/// The blocks of one device, on a clock that counts its tasks' ticks.
+/// The blocks of one device, on a clock that counts its tasks' ticks. Until they are placed, the parts'
+/// offsets hold each block's number in its device's list, from 1.
 class Lifetimes {
  public:
-  /// Until they are placed, the parts' offsets hold each block's number in its device's list, from 1.
-  explicit Lifetimes(std::vector<Part>& parts) : parts_(parts) {}
-
-  void run(int part, const Task& task) {
+  void run(Part& part, const Task& task) {
     task_start_ = std::exchange(now_, now_ + task.tick_count);
     for (const std::size_t sent : sending_) lifetimes_[sent].last = now_ - 1;
     sending_.clear();
@@ -82,13 +80,14 @@ class Lifetimes {
   // A message shares no memory with the task before its receive or the task after its send, so it can overlap
   // them.
 
-  void send(int part, const Location& source) {
-    if (source.space == Location::Space::block)
-      sending_.push_back(touch(part, source.index, now_ - 1, now_ - 1));
+  void send(Part& part, const Transfer::Piece& piece) {
+    if (piece.source.space == Location::Space::block)
+      sending_.push_back(touch(part, piece.source.index, now_ - 1, now_ - 1));
   }
 
-  void receive(int part, const Location& destination) {
-    if (destination.space == Location::Space::block) touch(part, destination.index, task_start_, now_ - 1);
+  void receive(Part& part, const Transfer::Piece& piece) {
+    if (piece.destination.space == Location::Space::block)
+      touch(part, piece.destination.index, task_start_, now_ - 1);
   }
 
   /// Fills in the parts' offsets, and gives the arena's size, by what it holds when it is fullest.
@@ -105,20 +104,20 @@ class Lifetimes {
     memory::Footprint fullest;
     for (std::size_t index = 0; const auto& [part, block] : blocks_) {
       const memory::Lifetime& lifetime = lifetimes_[index];
-      parts_[part].offsets[block] = placement.offsets[index++];
+      part->offsets[block] = placement.offsets[index++];
       if (lifetime.first <= peak && peak <= lifetime.last)
-        fullest[parts_[part].program->blocks[block].use] += lifetime.size;
+        fullest[part->program->blocks[block].use] += lifetime.size;
     }
     fullest[memory::Use::workspace] += placement.total - fullest.total();
     return fullest;
   }
 
  private:
-  std::size_t touch(int part, int block, std::int64_t first, std::int64_t last) {
-    Bytes& number = parts_[part].offsets[block];
+  std::size_t touch(Part& part, int block, std::int64_t first, std::int64_t last) {
+    Bytes& number = part.offsets[block];
     if (number == Bytes{}) {
-      blocks_.emplace_back(part, block);
-      lifetimes_.push_back({memory::aligned(parts_[part].program->blocks[block].size), first, last});
+      blocks_.emplace_back(&part, block);
+      lifetimes_.push_back({memory::aligned(part.program->blocks[block].size), first, last});
       number = Bytes{lifetimes_.size()};
     }
     memory::Lifetime& lifetime = lifetimes_[number.count() - 1];
@@ -127,11 +126,10 @@ class Lifetimes {
     return number.count() - 1;
   }
 
-  std::vector<Part>& parts_;
   std::int64_t task_start_ = 0;
   std::int64_t now_ = 1;
   std::vector<memory::Lifetime> lifetimes_;
-  std::vector<std::pair<int, int>> blocks_;  ///< Of each lifetime: the part and the block.
+  std::vector<std::pair<Part*, int>> blocks_;  ///< Of each lifetime: the part and the block.
   std::vector<std::size_t> sending_;
 };
 
@@ -151,19 +149,8 @@ Costs ordering_costs(const Program& program, const Plan& plan) {
 
 void place_blocks(GlobalOrder& global_order, const Plan& plan, memory::Search search) {
   for (Part& part : global_order.parts) part.offsets.resize(part.program->blocks.size());
-  std::vector devices(plan.devices.size(), Lifetimes{global_order.parts});
-  for (const auto& [part, item] : global_order.entries) {
-    const Program& program = *global_order.parts[part].program;
-    if (item.kind == Item::Kind::task) {
-      devices[plan.rank_of(program.tasks[item.index].stage)].run(part, program.tasks[item.index]);
-      continue;
-    }
-    const Transfer& transfer = program.transfers[item.index];
-    for (const Transfer::Piece& piece : transfer.pieces) {
-      if (transfer.from != caller) devices[plan.rank_of(transfer.from)].send(part, piece.source);
-      if (transfer.to != caller) devices[plan.rank_of(transfer.to)].receive(part, piece.destination);
-    }
-  }
+  std::vector<Lifetimes> devices(plan.devices.size());
+  follow(global_order, plan, devices);
   for (const Lifetimes& device : devices) global_order.arenas.push_back(device.place(search));
 }
 

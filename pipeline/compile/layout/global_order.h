@@ -45,6 +45,24 @@ struct GlobalOrder {
   std::vector<memory::Footprint> arenas;  ///< By device.
 };
 
+/// Hands each device's follower its share of a global order, in turn: tasks to `run`, and the pieces of
+/// transfers to `send` and `receive`, each with its part.
+void follow(auto& global_order, const Plan& plan, auto& followers) {
+  for (const auto& [index, item] : global_order.entries) {
+    auto& part = global_order.parts[index];
+    if (item.kind == Item::Kind::task) {
+      const Task& task = part.program->tasks[item.index];
+      followers[plan.rank_of(task.stage)].run(part, task);
+      continue;
+    }
+    const Transfer& transfer = part.program->transfers[item.index];
+    for (const Transfer::Piece& piece : transfer.pieces) {
+      if (transfer.from != caller) followers[plan.rank_of(transfer.from)].send(part, piece);
+      if (transfer.to != caller) followers[plan.rank_of(transfer.to)].receive(part, piece);
+    }
+  }
+}
+
 /// Predicted seconds, and the bytes of activations, for one micro-batch of this program.
 Costs costs_of(const Program& program, const Plan& plan);
 
