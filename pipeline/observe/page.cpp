@@ -3,7 +3,7 @@
 
 #include "page_template.h"
 #include "pipeline/observe/findings.h"
-#include "pipeline/observe/json_text.h"
+#include "pipeline/plan/json_file.h"
 #include "pipeline/schedule/generators.h"
 
 namespace troupe::pipeline {
@@ -51,14 +51,12 @@ void add_layout(const Report& report, const Plan& plan, const Chart& chart, Page
     ++rank;
   }
   const Costs costs = chart.mean_costs(plan.stage_count());
-  const std::span nodes{report.model->nodes};
   for (int index = 0; index < plan.stage_count(); ++index) {
-    const std::size_t first = plan.stages[index].first_node;
-    const std::size_t end = index + 1 < plan.stage_count() ? plan.stages[index + 1].first_node : nodes.size();
+    const std::span<const graph::ModelNode> nodes = report.nodes_of(plan, index);
     PageData& stage = data["stages"][index] = {{"device", plan.rank_of(index)},
-                                               {"nodes", end - first},
-                                               {"first", first < end ? nodes[first].name : ""},
-                                               {"last", first < end ? nodes[end - 1].name : ""},
+                                               {"nodes", nodes.size()},
+                                               {"first", nodes.empty() ? "" : nodes.front().name},
+                                               {"last", nodes.empty() ? "" : nodes.back().name},
                                                {"recompute", to_string(plan.stages[index].recomputation)},
                                                {"forward", costs.stages[index].forward},
                                                {"backward", costs.stages[index].time_of(Pass::backward)}};
@@ -98,7 +96,7 @@ std::vector<SharedProgram> programs_behind(std::span<const Span* const> spans) {
 std::string filled_template(const PageData& data) {
   std::string text;
   // Within a script, only a '<' can start anything that is not text.
-  for (const char letter : json_text(data))
+  for (const char letter : json_file::dump(data))
     text += letter == '<' ? std::string_view{"\\u003c"} : std::string_view{&letter, 1};
   constexpr std::string_view mark = "\"data goes here\"";
   std::string page{page_template};

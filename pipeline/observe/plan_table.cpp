@@ -10,7 +10,7 @@ std::string stages_table(const Report& report) {
   Table table{"rlrrl"};
   table.add({"stage", "device", "nodes", "weights", "from"});
   for (int stage = 0; stage < plan.stage_count(); ++stage) {
-    const std::span<const graph::ModelNode> nodes = report.nodes_of(stage);
+    const std::span<const graph::ModelNode> nodes = report.nodes_of(plan, stage);
     std::string start = nodes.empty() ? "(empty)" : printable(nodes.front().name);
     if (!nodes.empty() && !nodes.front().module_path.empty())
       start += " in " + printable(nodes.front().module_path);

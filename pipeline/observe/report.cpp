@@ -1,6 +1,6 @@
 #include "pipeline/observe/report.h"
 
-#include <nlohmann/json.hpp>
+#include "pipeline/plan/json_file.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -44,8 +44,8 @@ void Report::measure(double seconds, std::span<const StageReport> stages, std::v
   }
 }
 
-std::span<const graph::ModelNode> Report::nodes_of(int stage) const {
-  const std::vector<Plan::Stage>& stages = fit.plan.stages;
+std::span<const graph::ModelNode> Report::nodes_of(const Plan& plan, int stage) const {
+  const std::vector<Plan::Stage>& stages = plan.stages;
   const std::size_t end = stage + 1 < std::ssize(stages) ? stages[stage + 1].first_node : model->nodes.size();
   return std::span{model->nodes}.first(end).subspan(stages[stage].first_node);
 }
@@ -85,7 +85,7 @@ std::string to_json(const Report& report) {
     Json& stage = json["stages"][index] = {{"device", plan.rank_of(index)},
                                            {"nodes", Json::array()},
                                            {"weight_bytes", report.weight_bytes[index].count()}};
-    for (const graph::ModelNode& node : report.nodes_of(index)) stage["nodes"].push_back(node.name);
+    for (const graph::ModelNode& node : report.nodes_of(plan, index)) stage["nodes"].push_back(node.name);
     if (report.training) stage["recompute"] = to_string(plan.stages[index].recomputation);
   }
   if (report.training) json["trainable"] = report.training->trainable;
@@ -105,7 +105,7 @@ std::string to_json(const Report& report) {
                             {"pause_seconds", rebalance.pause.count()}});
     }
   }
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_file::dump(json, 1) + "\n";
 }
 
 }  // namespace troupe::pipeline

@@ -50,8 +50,8 @@ struct Report {
   /// Called as the work ends. The stages are those of this report's plan.
   void measure(double seconds, std::span<const StageReport> stages, std::vector<Rebalance> rebalances = {});
 
-  /// The model's nodes that a stage has.
-  std::span<const graph::ModelNode> nodes_of(int stage) const;
+  /// The model's nodes that a stage of a plan has.
+  std::span<const graph::ModelNode> nodes_of(const Plan& plan, int stage) const;
 };
 
 /// The format that `--report` writes.

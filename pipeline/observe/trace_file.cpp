@@ -2,8 +2,8 @@
 
 #include "pipeline/compile/flow/instrumentation.h"
 #include "pipeline/observe/chart.h"
-#include "pipeline/observe/json_text.h"
 #include "pipeline/observe/usage.h"
+#include "pipeline/plan/json_file.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -109,7 +109,7 @@ class TraceWriter {
     const bool runs = span.kind == Command::Kind::run;
     add(R"("cat":"{}","ph":"X","name":"{}",{},"dur":{:.3f},"args":{{"job":{},"stage":{},"micro_batch":{}{}}})",
         runs ? "Action" : "Transfer", span.label().name, at(span, span.interval.start),
-        microseconds(span.interval.end - span.interval.start), json_text(span.trace_context->title()),
+        microseconds(span.interval.end - span.interval.start), json_file::dump(span.trace_context->title()),
         span.stage(), span.micro_batch,
         runs ? "" : fmt::format(R"(,"bytes":{})", span.transfer().size().count()));
     for (std::size_t index = 0; index < span.nodes.size(); ++index) {
@@ -144,9 +144,10 @@ class TraceWriter {
       const auto found = std::ranges::lower_bound(signatures, origin, {}, &graph::Signature::origin);
       const graph::ModelNode& node = model_.nodes[origin];
       fields = fmt::format(
-          R"("name":{},"args":{})", json_text(node.name + (backward ? "_grad_kernel_time" : "_kernel_time")),
-          json_text(node_fields(node, origin,
-                                found != signatures.end() && found->origin == origin ? &*found : nullptr)));
+          R"("name":{},"args":{})",
+          json_file::dump(node.name + (backward ? "_grad_kernel_time" : "_kernel_time")),
+          json_file::dump(node_fields(
+              node, origin, found != signatures.end() && found->origin == origin ? &*found : nullptr)));
     }
     add(R"("cat":"Node","ph":"X",{},"dur":{:.3f},{})", at(span, interval.start),
         microseconds(interval.end - interval.start), fields);
@@ -208,7 +209,7 @@ class TraceWriter {
       ++identity_;
       for (const auto& [phase, time] : {std::pair{'b', interval.start}, std::pair{'e', interval.end}}) {
         add(R"("cat":"Job","ph":"{}","name":{},"id":{},"pid":1,"ts":{:.3f})", phase,
-            json_text(trace_context->title()), identity_, microseconds(time - zero_));
+            json_file::dump(trace_context->title()), identity_, microseconds(time - zero_));
       }
     }
   }

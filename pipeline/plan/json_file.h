@@ -7,11 +7,12 @@
 #include "graph/model.h"
 #include "io/file.h"
 
-// What plan files and profiles share.
+// What plan files, profiles and reports share.
 namespace troupe::pipeline::json_file {
 
 using Json = nlohmann::ordered_json;
 
+/// On one line, unless it is given an indent. A model's names need not be valid UTF-8.
 inline std::string dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }

@@ -1,11 +1,11 @@
 #include "pipeline/observe/profile/operation_timer.h"
 
 #include <chrono>
-#include <cstring>
 #include <map>
 #include <set>
 
 #include "base/errors.h"
+#include "io/stored_tensor.h"
 #include "memory/backend.h"
 #include "memory/placement.h"
 #include "pipeline/compile/flow/precision.h"
@@ -142,10 +142,7 @@ class OperationTimer {
 
     for (const auto& [key, offset] : layout.offsets) {
       if (key < 0 || !is_computed_from(first, key) || last_uses_[key] < end) continue;
-      const Tensor& kept = waiting_[key] = Tensor{flow_.buffers[key].type};
-      backend_->download(bytes_of(key), [&](std::size_t at, std::span<const std::byte> part) {
-        std::ranges::copy(part, kept.bytes().data() + at);
-      });
+      backend_->download(bytes_of(key), io::sink_into(waiting_[key] = Tensor{flow_.buffers[key].type}));
     }
     return seconds;
   }
@@ -157,14 +154,9 @@ class OperationTimer {
         return weight_source(model_.parameters[key->parameter], flow_.buffers[buffer].type.element);
       return [](std::size_t /*offset*/, std::span<std::byte> part) { std::ranges::fill(part, std::byte{}); };
     }
-    const auto* input = std::get_if<graph::Input>(&source);
+    if (const auto* input = std::get_if<graph::Input>(&source)) return io::stored(inputs_(input->name)).read;
     const auto* literal = std::get_if<graph::Literal>(&source);
-    return
-        [tensor = input != nullptr     ? inputs_(input->name)
-                  : literal != nullptr ? literal->tensor
-                                       : waiting_.at(buffer)](std::size_t offset, std::span<std::byte> part) {
-          std::memcpy(part.data(), tensor.bytes().data() + offset, part.size());
-        };
+    return io::stored(literal != nullptr ? literal->tensor : waiting_.at(buffer)).read;
   }
 
   /// The first pass only warms up. Short runs are repeated more often.
