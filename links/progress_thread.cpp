@@ -149,12 +149,12 @@ Transport::Ticket ProgressThread::track(Done done) {
 /// A message with no receiver, or no room, is received all the same and dropped.
 void ProgressThread::accept(const Transport::Arrival& arrival, Receiver receiver) {
   std::byte* room = receiver.room ? receiver.room(arrival.size) : nullptr;
-  const auto bin = room == nullptr ? std::make_shared<std::vector<std::byte>>(arrival.size) : nullptr;
+  const auto discarded = room == nullptr ? std::make_shared<std::vector<std::byte>>(arrival.size) : nullptr;
   ++receiving_count_;
-  arrival.receive(bin ? bin->data() : room,
-                  track([this, bin, done = std::move(receiver.done)](bool delivered) {
+  arrival.receive(discarded ? discarded->data() : room,
+                  track([this, discarded, done = std::move(receiver.done)](bool delivered) {
                     --receiving_count_;
-                    if (done) done(delivered && !bin);
+                    if (done) done(delivered && !discarded);
                   }));
 }
 

@@ -185,7 +185,7 @@ Placement place_and_turn(Timeline& timeline, std::size_t count, Bytes good_enoug
 
 /// Orders the blocks by weights that start as their sizes. One that sticks out above `good_enough` gains
 /// weight, and so chooses earlier the next time.
-Placement place_by_blame(Timeline& timeline, Placement best, Bytes good_enough, std::size_t tries) {
+Placement place_by_reweighting(Timeline& timeline, Placement best, Bytes good_enough, std::size_t tries) {
   constexpr std::size_t tries_before_restart = 64;
   std::minstd_rand random;  // Always seeded alike, so that the same blocks get the same offsets.
   const auto fraction = [&] { return static_cast<double>(random() % 1024) / 1024; };
@@ -234,7 +234,7 @@ Placement place_on_skyline(const Timeline& timeline, std::size_t count) {
 }
 
 /// A large block that lives briefly, such as a workspace, needs those that outlive it packed without gaps. So
-/// this blames the moments that stick out, and the blocks that live through most of them go lowest.
+/// this adds weight to the moments that stick out, and the blocks that live through most of them go lowest.
 Placement place_by_pressure(Timeline timeline, Placement best, Bytes good_enough) {
   constexpr std::size_t tries_before_restart = 32;
   const std::size_t blocks = std::max<std::size_t>(timeline.blocks.size(), 192);
@@ -309,11 +309,12 @@ Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, 
   if (best->total <= with_waste(7)) return *std::move(best);
   const Bytes good_enough = with_waste(5);
   const std::size_t blocks = timeline.blocks.size();
-  best = place_by_blame(timeline, *std::move(best), good_enough, affordable_tries(Search::quick, blocks));
+  best =
+      place_by_reweighting(timeline, *std::move(best), good_enough, affordable_tries(Search::quick, blocks));
   if (search == Search::quick) return *std::move(best);
   // A skyline has no place for blocks whose offsets are fixed.
   if (stacked_count == 0) best = place_by_pressure(timeline, *std::move(best), good_enough);
-  return place_by_blame(timeline, *std::move(best), good_enough, affordable_tries(search, blocks));
+  return place_by_reweighting(timeline, *std::move(best), good_enough, affordable_tries(search, blocks));
 }
 
 }  // namespace troupe::memory

@@ -44,7 +44,7 @@ class GuardedMemory {
   }
 
   /// Without a stream, launches on the calling thread.
-  void play(const Kernel& kernel, memory::Backend& backend, memory::Stream* stream, bool as_graph = false) {
+  void run(const Kernel& kernel, memory::Backend& backend, memory::Stream* stream, bool as_graph = false) {
     const memory::Allocation memory = backend.allocate(Bytes{bytes_.size()});
     const memory::Allocation staging = backend.allocate_staging(Bytes{sizeof(Fault)});
     std::byte* base = memory.get();
@@ -131,7 +131,7 @@ void compare(std::string_view what, std::span<const std::byte> actual, std::span
   }
 }
 
-void judge(const Case& given, const GuardedMemory& actual, const GuardedMemory& expected) {
+void check_result(const Case& given, const GuardedMemory& actual, const GuardedMemory& expected) {
   if (!actual.are_guards_whole()) fail("it wrote outside its output and workspace");
   const std::size_t split = given.float32_from.value_or(expected.output().size());
   compare("the output", actual.output(), expected.output().first(split), given.call.output.element,
@@ -167,17 +167,17 @@ std::string examine(const Case& given, memory::Backend& backend, memory::Stream&
                     Library& library) try {
   memory::HostBackend host{Device{}};
   GuardedMemory expected(given, portable::workspace_bytes(given.call), false);
-  expected.play(*host::prepare_loops(given.call, host::Threads{1}, portable::Width::narrow), host, nullptr);
+  expected.run(*host::prepare_loops(given.call, host::Threads{1}, portable::Width::narrow), host, nullptr);
 
   const Bytes workspace = workspace_bytes(backend.device(), given.call);
   const std::unique_ptr<Kernel> kernel = library.prepare(given.call);
   GuardedMemory aligned(given, workspace, false);
-  aligned.play(*kernel, backend, &stream);
-  judge(given, aligned, expected);
+  aligned.run(*kernel, backend, &stream);
+  check_result(given, aligned, expected);
 
   GuardedMemory shifted(given, workspace, true);
-  shifted.play(*kernel, backend, &stream);
-  judge(given, shifted, expected);
+  shifted.run(*kernel, backend, &stream);
+  check_result(given, shifted, expected);
   if (!std::ranges::equal(shifted.output(), aligned.output()))
     fail("its output depends on its inputs' addresses");
 
@@ -187,11 +187,11 @@ std::string examine(const Case& given, memory::Backend& backend, memory::Stream&
     GuardedMemory promised(given, workspace_bytes(backend.device(), promising), false);
     GuardedMemory replayed = promised;
     const std::unique_ptr<Kernel> fast = library.prepare(promising);
-    promised.play(*fast, backend, &stream);
-    judge(given, promised, expected);
+    promised.run(*fast, backend, &stream);
+    check_result(given, promised, expected);
     if (!memory::cuda::uses_fast_paths() || given.call.output.bytes() == Bytes{}) return {};
-    replayed.play(*fast, backend, &stream, /*as_graph=*/true);
-    judge(given, replayed, expected);
+    replayed.run(*fast, backend, &stream, /*as_graph=*/true);
+    check_result(given, replayed, expected);
     if (!std::ranges::equal(replayed.output(), promised.output())) fail("a CUDA graph changes its output");
   }
   return {};

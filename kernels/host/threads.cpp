@@ -6,18 +6,18 @@ namespace troupe::kernels::host {
 namespace {
 
 /// One call of `share`. OpenMP orders its start and end, but ThreadSanitizer cannot see into OpenMP's
-/// library, so `handover` orders them again.
+/// library, so `fence` orders them again.
 struct Job {
   void (*call)(const void*, Share);
   const void* closure;
   std::int64_t items;
   int members;
-  std::atomic<int> handover;
+  std::atomic<int> fence;
 
   [[gnu::noinline]] void perform(int member) {
-    handover.load(std::memory_order_acquire);
+    fence.load(std::memory_order_acquire);
     call(closure, {items * member / members, items * (member + 1) / members, member});
-    handover.fetch_add(1, std::memory_order_release);
+    fence.fetch_add(1, std::memory_order_release);
   }
 };
 
@@ -39,9 +39,9 @@ void Threads::run(std::int64_t items, std::int64_t cost, void (*call)(const void
     return;
   }
   Job job{call, closure, items, members};
-  job.handover.store(0, std::memory_order_release);
+  job.fence.store(0, std::memory_order_release);
   fork_and_join(&job, members, count_);
-  job.handover.load(std::memory_order_acquire);
+  job.fence.load(std::memory_order_acquire);
 }
 
 }  // namespace troupe::kernels::host

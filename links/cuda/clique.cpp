@@ -19,13 +19,13 @@ using Direction = Transfer::Direction;
 
 /// One GPU's part of a clique. Only the thread that drives that GPU changes it.
 struct Member {
-  enum class Phase { outside, joining, posting_greetings, greeting, connected, gone };
+  enum class Phase { outside, joining, posting_handshakes, handshaking, connected, gone };
 
   int rank = 0;
   Phase phase = Phase::outside;
-  memory::Allocation greetings;
+  memory::Allocation handshakes;
   /// Shared with a notification, which an aborted member does not wait for.
-  std::shared_ptr<bool> greeted = std::make_shared<bool>(false);
+  std::shared_ptr<bool> handshakes_done = std::make_shared<bool>(false);
   std::optional<Communicator> communicator;
   const Link* enqueuing = nullptr;  ///< The link whose message NCCL is still putting on the stream.
 };
@@ -79,28 +79,28 @@ class NcclClique final : public Clique {
     Member& member = member_of(gpu);
     ensure(member.phase != gone, "a GPU that has left does not connect again");
     if (member.phase == outside) {
-      member.greetings = backend.allocate(Bytes{memory::alignment} * routes_.size());
+      member.handshakes = backend.allocate(Bytes{memory::alignment} * routes_.size());
       member.communicator.emplace(id(), member.rank, static_cast<int>(members_.size()));
       member.phase = joining;
     }
     if (!member.communicator->ready()) return false;
     if (member.phase == joining) {
-      member.communicator->enqueue(greetings_of(gpu), stream);
-      member.phase = posting_greetings;
+      member.communicator->enqueue(handshakes_of(gpu), stream);
+      member.phase = posting_handshakes;
       return false;
     }
-    if (member.phase == posting_greetings) {
-      stream.notify([greeted = member.greeted] { *greeted = true; });
-      member.phase = greeting;
+    if (member.phase == posting_handshakes) {
+      stream.notify([handshakes_done = member.handshakes_done] { *handshakes_done = true; });
+      member.phase = handshaking;
     }
-    if (member.phase == greeting) {
+    if (member.phase == handshaking) {
       stream.poll();
-      if (!*member.greeted) return false;
-      member.greetings.reset();
+      if (!*member.handshakes_done) return false;
+      member.handshakes.reset();
       member.phase = connected;
       ++connected_count_;
     }
-    // The caller goes on to allocate, which must not meet the greetings of other GPUs either.
+    // The caller goes on to allocate, which must not meet the handshakes of other GPUs either.
     return exchange_ || connected_count_ == members_.size();
   }
 
@@ -125,7 +125,7 @@ class NcclClique final : public Clique {
     if (found == members_.end()) return;
     Member& member = found->second;
     member.communicator.reset();
-    member.greetings.reset();
+    member.handshakes.reset();
     member.phase = Member::Phase::gone;
   }
 
@@ -155,9 +155,9 @@ class NcclClique final : public Clique {
   }
 
   /// As one group, whose members progress independently, they need no order among the GPUs.
-  std::vector<Transfer> greetings_of(int gpu) {
+  std::vector<Transfer> handshakes_of(int gpu) {
     std::vector<Transfer> transfers;
-    std::byte* next = member_of(gpu).greetings.get();
+    std::byte* next = member_of(gpu).handshakes.get();
     for (const auto [from, to] : routes_) {
       const std::span bytes{std::exchange(next, next + memory::alignment), memory::alignment};
       if (from == gpu) transfers.push_back({Direction::send, member_of(to).rank, bytes});

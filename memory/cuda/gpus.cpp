@@ -36,7 +36,7 @@ class DoubleBuffer {
  public:
   void upload(std::span<std::byte> destination, const ByteSource& source) {
     for (std::size_t offset = 0; offset < destination.size(); offset += part_bytes) {
-      const auto [stream, part] = lane_at(offset, destination.size());
+      const auto [stream, part] = half_at(offset, destination.size());
       stream.synchronize();
       source(offset, part);
       stream.copy(&destination[offset], part.data(), part.size());
@@ -47,13 +47,13 @@ class DoubleBuffer {
   void download(std::span<const std::byte> source, const ByteSink& sink) {
     const auto fetch = [&](std::size_t offset) {
       if (offset >= source.size()) return;
-      const auto [stream, part] = lane_at(offset, source.size());
+      const auto [stream, part] = half_at(offset, source.size());
       stream.copy(part.data(), &source[offset], part.size());
     };
     fetch(0);
     for (std::size_t offset = 0; offset < source.size(); offset += part_bytes) {
       fetch(offset + part_bytes);
-      const auto [stream, part] = lane_at(offset, source.size());
+      const auto [stream, part] = half_at(offset, source.size());
       stream.synchronize();
       sink(offset, part);
     }
@@ -67,7 +67,7 @@ class DoubleBuffer {
     GpuStream stream{"load and save"};
   };
 
-  std::pair<Stream&, std::span<std::byte>> lane_at(std::size_t offset, std::size_t total) {
+  std::pair<Stream&, std::span<std::byte>> half_at(std::size_t offset, std::size_t total) {
     Half& half = halves_[offset / part_bytes % halves_.size()];
     return {half.stream, {half.buffer.get(), std::min(part_bytes, total - offset)}};
   }
@@ -92,11 +92,11 @@ class GpuBackend final : public Backend {
   Allocation allocate_staging(Bytes bytes) override { return allocate_pinned(bytes); }
 
   void upload(std::span<std::byte> destination, const ByteSource& source) override {
-    with_double_buffer([&](DoubleBuffer& double_buffer) { double_buffer.upload(destination, source); });
+    with_double_buffer([&](DoubleBuffer& buffer) { buffer.upload(destination, source); });
   }
 
   void download(std::span<const std::byte> source, const ByteSink& sink) override {
-    with_double_buffer([&](DoubleBuffer& double_buffer) { double_buffer.download(source, sink); });
+    with_double_buffer([&](DoubleBuffer& buffer) { buffer.download(source, sink); });
   }
 
   std::unique_ptr<Stream> make_stream(const std::string& name) override {
@@ -107,10 +107,10 @@ class GpuBackend final : public Backend {
   /// If `use` throws, the double buffer is destroyed, which waits for its copies. Otherwise it is kept, since
   /// pinning memory takes longer than moving most tensors.
   void with_double_buffer(const auto& use) {
-    std::unique_ptr<DoubleBuffer> double_buffer =
+    std::unique_ptr<DoubleBuffer> buffer =
         double_buffer_ ? std::move(double_buffer_) : std::make_unique<DoubleBuffer>();
-    use(*double_buffer);
-    double_buffer_ = std::move(double_buffer);
+    use(*buffer);
+    double_buffer_ = std::move(buffer);
   }
 
   std::unique_ptr<DoubleBuffer> double_buffer_;

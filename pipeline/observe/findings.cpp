@@ -6,7 +6,7 @@
 namespace troupe::pipeline {
 namespace {
 
-/// A smaller share of the time is not worth anyone's trace level.
+/// A smaller share of the time is not worth anyone's attention.
 constexpr double share_min = 0.02;
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }

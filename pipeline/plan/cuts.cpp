@@ -79,7 +79,7 @@ class CutSearch::Range {
       const double bytes = unseen_bytes(index, &Marks::saved);
       sums_.saved += bytes;
       const Value& value = search_.values_[index];
-      if (!value.is_cheap || value.home < first_) sums_.dear += bytes;
+      if (!value.is_cheap || value.home < first_) sums_.expensive += bytes;
     }
     for (const int index : group.keeps) sums_.kept += unseen_bytes(index, &Marks::kept);
     sums_.sent += group.passed_on_bytes;
@@ -137,7 +137,7 @@ class CutSearch::Range {
     double received = 0;
     double sent = 0;
     double saved = 0;
-    double dear = 0;  ///< What is saved, and is not cheap for this stage to compute.
+    double expensive = 0;  ///< What is saved, and is not cheap for this stage to compute.
     double kept = 0;
     double workspace = 0;
     double operands = 0;
@@ -166,7 +166,7 @@ class CutSearch::Range {
 
   /// What the backward pass of one micro-batch starts from.
   double saved(Recomputation recomputation) const {
-    return recomputation == Recomputation::cheap ? sums_.dear : sums_.saved;
+    return recomputation == Recomputation::cheap ? sums_.expensive : sums_.saved;
   }
 
   double held_bytes(const Room& room, Recomputation recomputation, double received) const {
@@ -191,7 +191,7 @@ class CutSearch::Range {
 
 // A goal gives what a range costs as a stage, and a floor under that for every range that contains it.
 
-struct CutSearch::Speeding {
+struct CutSearch::LeastTime {
   static Recomputation choose(const Range& range, const Room& room) {
     return range.needed(room, &Range::bytes);
   }
@@ -209,7 +209,7 @@ struct CutSearch::Speeding {
   }
 };
 
-struct CutSearch::Packing {
+struct CutSearch::LeastMemory {
   static Recomputation choose(const Range& range, const Room& room) {
     return range.leanest(room, &Range::bytes);
   }
@@ -406,11 +406,11 @@ std::optional<std::vector<CutSearch::Stage>> CutSearch::optimize(std::span<const
 }
 
 std::optional<std::vector<CutSearch::Stage>> CutSearch::fastest(std::span<const Room> rooms) const {
-  return optimize<Speeding>(rooms);
+  return optimize<LeastTime>(rooms);
 }
 
 std::vector<CutSearch::Stage> CutSearch::tightest(std::span<const Room> rooms) const {
-  std::optional<std::vector<Stage>> stages = optimize<Packing>(rooms);
+  std::optional<std::vector<Stage>> stages = optimize<LeastMemory>(rooms);
   if (!stages) refuse("the schedule and the cuts leave no way to keep the pinned stages on their devices");
   return *std::move(stages);
 }

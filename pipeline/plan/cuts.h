@@ -92,8 +92,8 @@ class CutSearch {
   };
 
   class Range;
-  struct Speeding;
-  struct Packing;
+  struct LeastTime;
+  struct LeastMemory;
 
   void add_operations(const Dataflow& flow, const Options& options);
   void note_last_readers(const std::vector<int>& last_readers);

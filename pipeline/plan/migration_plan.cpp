@@ -21,7 +21,7 @@ class MigrationPlanner {
     for (const auto& [key, rank, size] : after.tensors) {
       const auto known = by_key.find(key);
       result_.heirs.push_back(known != by_key.end()
-                                  ? std::optional{find_heir(known->second, place_of_rank[rank], size)}
+                                  ? std::optional{find_copy(known->second, place_of_rank[rank], size)}
                                   : std::nullopt);
     }
     for (auto& [key, pending] : by_key) open(std::move(pending));
@@ -65,7 +65,7 @@ class MigrationPlanner {
 
   int place_of(int copy) const { return result_.copies[copy].place; }
 
-  int find_heir(Pending& pending, int place, Bytes size) {
+  int find_copy(Pending& pending, int place, Bytes size) {
     const auto there = std::ranges::find(pending.leaving, place, [this](int copy) { return place_of(copy); });
     if (there == pending.leaving.end()) {
       result_.moved += size;
@@ -109,8 +109,8 @@ class MigrationPlanner {
     });
     ensure(in_the_way != pending_.end(), "the new plan's state fits its devices");
     int& source = in_the_way->leaving.back();
-    const int parked = add_copy(static_cast<int>(result_.places.size()) - 1, result_.copies[source].size);
-    add_step({parked, std::exchange(source, parked), true});
+    const int spilled = add_copy(static_cast<int>(result_.places.size()) - 1, result_.copies[source].size);
+    add_step({spilled, std::exchange(source, spilled), true});
   }
 
   void add_step(const MigrationPlan::Step& step) {

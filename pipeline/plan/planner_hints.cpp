@@ -21,9 +21,11 @@ void reserve_for(const std::map<graph::Origin, NodeSizes>& statistics, double sh
   for (const auto& [node, seen] : statistics) {
     // A node that is only a view here, or was fused away, is paid for by the next that computes.
     const auto next = first_operations.lower_bound(node);
-    const auto [payer, operation] = next != first_operations.end() ? *next : *first_operations.rbegin();
+    const auto [computing_node, operation] =
+        next != first_operations.end() ? *next : *first_operations.rbegin();
     const double wanted = share * static_cast<double>((seen.outputs + seen.temporaries).count());
-    const auto planned = static_cast<double>((own[payer].outputs + own[payer].temporaries).count());
+    const auto planned =
+        static_cast<double>((own[computing_node].outputs + own[computing_node].temporaries).count());
     if (wanted > planned)
       operation->reserve = std::max(operation->reserve, Bytes{static_cast<std::size_t>(wanted - planned)});
   }

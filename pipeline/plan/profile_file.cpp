@@ -108,19 +108,19 @@ class PhaseTable {
 std::string slowest_nodes_table(const Profile& profile, const graph::Model& model) {
   constexpr std::size_t shown_max = 15;
   const Profile::Sample& sample = profile.samples.back();
-  std::vector<std::size_t> command(sample.nodes.size());
-  std::iota(command.begin(), command.end(), 0);
-  std::ranges::stable_sort(command, std::greater{},
+  std::vector<std::size_t> slowest(sample.nodes.size());
+  std::iota(slowest.begin(), slowest.end(), 0);
+  std::ranges::stable_sort(slowest, std::greater{},
                            [&](std::size_t node) { return sample.nodes[node].seconds(); });
-  command.resize(std::min(command.size(), shown_max));
+  slowest.resize(std::min(slowest.size(), shown_max));
   PhaseTable table{profile, "llrrr", {"node", "type", "weights", "outputs", "temporaries"}};
-  for (const std::size_t node : command) {
+  for (const std::size_t node : slowest) {
     const NodeSizes& sizes = sample.nodes[node].sizes;
     table.add({printable(model.nodes[node].name), printable(model.nodes[node].operator_type),
                to_string(sizes.initializers), to_string(sizes.outputs), to_string(sizes.temporaries)},
               sample.nodes[node]);
   }
-  return fmt::format("The slowest {} of {}, for {}:\n\n{}", command.size(),
+  return fmt::format("The slowest {} of {}, for {}:\n\n{}", slowest.size(),
                      counted(sample.nodes.size(), "node"), counted(sample.rows, "row"), table.text());
 }
 

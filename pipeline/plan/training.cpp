@@ -16,12 +16,12 @@
 namespace troupe::pipeline {
 namespace {
 
-/// A schedule that the planner may choose. A plan's time counts `handicap` times, so that one with more
+/// A schedule that the planner may choose. A plan's time counts `penalty` times, so that one with more
 /// stages, messages or memory wins only by a gain that is worth them.
 struct ScheduleCandidate {
   std::string_view kind;
   int chunks = 1;  ///< 0 for any number.
-  double handicap = 1;
+  double penalty = 1;
   int ranks_max = std::numeric_limits<int>::max();
 };
 
@@ -33,7 +33,7 @@ constexpr std::array candidates{
     ScheduleCandidate{"v-half", 2, 1.03},      ScheduleCandidate{"zb-v", 2, 1.03},
     ScheduleCandidate{"interleaved", 0, 1.03}, ScheduleCandidate{"looped-half", 4, 1.04, 3}};
 
-constexpr double searched_handicap = 1.01;
+constexpr double searched_penalty = 1.01;
 
 /// What halving or doubling the micro-batches must gain for the next to be tried.
 constexpr double gain_min = 1.005;
@@ -86,7 +86,7 @@ std::optional<std::int64_t> settled_count(const Objective& objective, const Batc
 }
 
 /// Ascending, with about half the rows in each micro-batch from one to the next.
-std::vector<std::int64_t> count_ladder(const TrainingChoices& choices) {
+std::vector<std::int64_t> candidate_counts(const TrainingChoices& choices) {
   const std::int64_t stages = std::ssize(choices.devices) * std::max(choices.chunks, 2);
   const std::int64_t count_max = std::min<std::int64_t>(micro_batches_max, forwards_max / stages);
   std::set<std::int64_t> counts{1};
@@ -125,7 +125,7 @@ class TrainingPlanner {
   TrainingPlan plan(std::optional<std::int64_t> settled) {
     if (!settled) obstacle_ = objective_.step_loss()->obstacle();
     std::vector<std::int64_t> counts =
-        settled || !obstacle_.empty() ? std::vector{settled.value_or(1)} : count_ladder(choices_);
+        settled || !obstacle_.empty() ? std::vector{settled.value_or(1)} : candidate_counts(choices_);
     auto next = screen_around_usual(counts);
     for (compare(); !fits() && next != counts.end(); compare()) screen(*next++);
     if (!fits()) try_leanest();
@@ -147,12 +147,12 @@ class TrainingPlanner {
   struct Option {
     const Split& split;
     Fitter fitter;
-    double handicap = 1;
+    double penalty = 1;
     double estimate = std::numeric_limits<double>::infinity();  ///< Seconds, without the update.
     bool is_laid_out = false;
   };
 
-  struct Finalist {
+  struct Trial {
     const Option* option = nullptr;
     Fit fit;
   };
@@ -205,7 +205,7 @@ class TrainingPlanner {
       return least;
     }
     Split& split = splits_.back();
-    for (auto& [schedule, handicap] : schedules_for(split.layout.count())) {
+    for (auto& [schedule, penalty] : schedules_for(split.layout.count())) {
       if (!split.search) split.search.emplace(split.layout.flow(), search_options(split, schedule));
       const std::size_t size = split.layout.size(schedule);
       const auto measure = [&split](const Plan& plan) { return split.layout.measure(plan); };
@@ -213,9 +213,9 @@ class TrainingPlanner {
           Option{split,
                  {*split.search, choices_.hints.draft(choices_.devices, std::move(schedule)),
                   choices_.recomputation, measure, size},
-                 handicap});
+                 penalty});
       option.estimate = estimate_seconds(option.fitter);
-      least = std::min(least, option.estimate * handicap);
+      least = std::min(least, option.estimate * penalty);
     }
     return least;
   }
@@ -247,7 +247,7 @@ class TrainingPlanner {
       if (ranks > candidate.ranks_max) continue;
       schedules.emplace_back(
           generate_schedule(candidate.kind, {ranks, count, std::max(chunks, candidate.chunks)}),
-          candidate.handicap);
+          candidate.penalty);
       if (ranks == 1) break;  // Nothing can overlap.
     }
     return schedules;
@@ -260,12 +260,12 @@ class TrainingPlanner {
       if (!std::exchange(option.is_laid_out, true) && std::isfinite(option.estimate)) open.push_back(&option);
     }
     std::ranges::stable_sort(open, {},
-                             [](const Option* option) { return option->estimate * option->handicap; });
+                             [](const Option* option) { return option->estimate * option->penalty; });
     double missed_seconds = std::numeric_limits<double>::infinity();
     for (Option* option : open) {
       const bool is_hopeless =
-          fits() && (option->estimate + missed_seconds) * option->handicap >= score(*best_);
-      const bool is_plain = option->handicap == 1;
+          fits() && (option->estimate + missed_seconds) * option->penalty >= score(*best_);
+      const bool is_plain = option->penalty == 1;
       if (is_hopeless || (work_ > comparing_work_max && (fits() || !is_plain))) continue;
       Fit fit = *option->fitter.propose();
       work_ += option->fitter.work();
@@ -277,12 +277,12 @@ class TrainingPlanner {
     }
   }
 
-  static double score(const Finalist& finalist) { return finalist.fit.seconds * finalist.option->handicap; }
+  static double score(const Trial& trial) { return trial.fit.seconds * trial.option->penalty; }
 
-  void consider(Finalist finalist) {
-    const bool both_fit = fits() && finalist.fit.fits();
-    if (!best_ || (both_fit ? score(finalist) < score(*best_) : finalist.fit.is_better_than(best_->fit)))
-      best_ = std::move(finalist);
+  void consider(Trial trial) {
+    const bool both_fit = fits() && trial.fit.fits();
+    if (!best_ || (both_fit ? score(trial) < score(*best_) : trial.fit.is_better_than(best_->fit)))
+      best_ = std::move(trial);
   }
 
   /// The smallest micro-batches, under the first schedule of each number of stages.
@@ -327,8 +327,7 @@ class TrainingPlanner {
       }
       Fit searched = layout.measure(plan);
       if (!searched.fits()) continue;
-      if (searched.seconds * (kind().empty() ? searched_handicap : 1) < fit.seconds)
-        fit = std::move(searched);
+      if (searched.seconds * (kind().empty() ? searched_penalty : 1) < fit.seconds) fit = std::move(searched);
       return;
     }
   }
@@ -349,7 +348,7 @@ class TrainingPlanner {
   std::string obstacle_;  ///< Why some or all splits were not tried.
   std::list<Split> splits_;
   std::list<Option> options_;
-  std::optional<Finalist> best_;
+  std::optional<Trial> best_;
   std::size_t work_ = 0;
 };
 

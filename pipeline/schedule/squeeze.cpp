@@ -74,7 +74,7 @@ class Backlog {
     return queues_.emplace_back(PassQueue{action, costs.time_of(action.pass), costs.growth_of(action.pass)});
   }
 
-  /// Visits the actions that take memory and that the stream's next would pass, while `visit` returns true.
+  /// Visits the actions that take memory and that the queue's next would pass, while `visit` returns true.
   template <class Visit>
   void visit_growth_before(const PassQueue& queue, const Visit& visit) {
     const int position = queue.position();
@@ -138,7 +138,7 @@ class Squeezer {
            (pattern_.rank_of_stage[input->stage] == pattern_.rank_of_stage[action.stage] ? 0 : hop_);
   }
 
-  /// The stream that can start and is first in the pattern, unless it is better to wait for an earlier one.
+  /// The queue that can start and is first in the pattern, unless it is better to wait for an earlier one.
   PassQueue* choose(Rank& rank, double now) const {
     PassQueue* first = nullptr;
     const auto precedes_first = [&](const PassQueue& queue) {

@@ -132,23 +132,23 @@ class Compiler {
 
   /// Gives an output the memory of an input that nothing reads later: the input's instance lives on as both.
   void overwrite_spent_inputs() {
-    std::vector<int> hosts(instances_.size());
-    std::iota(hosts.begin(), hosts.end(), 0);
+    std::vector<int> owners(instances_.size());
+    std::iota(owners.begin(), owners.end(), 0);
     for (int task = 0; task < std::ssize(steps_); ++task) {
       for (Step& step : steps_[task]) {
         for (std::optional<int>& input : step.inputs) {
-          if (input) input = hosts[*input];
+          if (input) input = owners[*input];
         }
         const std::optional<int> spent = spent_input(task, step);
         if (!spent || !step.output) continue;
-        const Instance& heir = instances_[*step.output];
-        instances_[*spent].last_reader = std::max(heir.last_reader, task);
-        instances_[*spent].last = heir.last;
-        hosts[*step.output] = *spent;
+        const Instance& output = instances_[*step.output];
+        instances_[*spent].last_reader = std::max(output.last_reader, task);
+        instances_[*spent].last = output.last;
+        owners[*step.output] = *spent;
         step.overwrites = true;
       }
     }
-    keep_only(hosts);
+    keep_only(owners);
   }
 
   /// What is sent or received keeps a place of its own, so that no transfer holds up more than it must.
@@ -168,13 +168,14 @@ class Compiler {
     return std::nullopt;
   }
 
-  /// Drops each instance that has another as its host, which comes before it.
-  void keep_only(const std::vector<int>& hosts) {
+  /// Drops each instance that has another as its owner, which comes before it.
+  void keep_only(const std::vector<int>& owners) {
     std::vector<int> numbers;
     for (const Instance& instance : std::exchange(instances_, {})) {
-      const bool is_host = hosts[numbers.size()] == std::ssize(numbers);
-      numbers.push_back(is_host ? static_cast<int>(instances_.size()) : int{numbers[hosts[numbers.size()]]});
-      if (is_host) instances_.push_back(instance);
+      const bool is_owner = owners[numbers.size()] == std::ssize(numbers);
+      numbers.push_back(is_owner ? static_cast<int>(instances_.size())
+                                 : int{numbers[owners[numbers.size()]]});
+      if (is_owner) instances_.push_back(instance);
     }
     for (Step& step : steps_ | std::views::join) {
       for (std::optional<int>& input : step.inputs) {

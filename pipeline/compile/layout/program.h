@@ -30,14 +30,14 @@ struct Location {
   Space space = Space::none;
   int index = 0;
   std::size_t offset = 0;
-  std::ptrdiff_t shift = 0;  ///< How far it moves when its block, a stage block, is turned round.
+  std::ptrdiff_t shift = 0;  ///< How far it moves if it is in a stage block that is turned round.
 
   Location operator+(std::size_t bytes) const { return {space, index, offset + bytes, shift}; }
 };
 
 /// Values of one micro-batch that come and go together, and so are placed as one.
 struct Block {
-  /// The bytes at one end of a stage block that hold messages. See stage_block.h.
+  /// The bytes at one end of a stage block that hold messages; see stage_block.h.
   struct MessageArea {
     Bytes incoming;
     Bytes outgoing;

@@ -34,7 +34,7 @@ void SlotRings::make_room(const Program& program, std::int64_t micro_batch_count
 }
 
 Part SlotRings::part(SharedProgram program, std::int64_t micro_batch, std::uint64_t sequence) const {
-  // A lone request's stage blocks are laid out for its first micro-batch not to be turned.
+  // A lone request's stage blocks are laid out so that its first micro-batch is not turned.
   const std::uint64_t turn = micro_batch_count_ == endless ? sequence : micro_batch;
   Part part{std::move(program), micro_batch, {}, turn % 2 == 1};
   part.offsets.reserve(part.program->blocks.size());

@@ -21,11 +21,10 @@ class OperationAssigner {
     for (int stage = 0; flow_.trains && stage < plan_.stage_count(); ++stage) add_recomputation(stage);
     for (std::size_t task = 0; task < chosen_.size(); ++task) {
       add_ancestors(chosen_[task], std::mem_fn(&Operation::floating), chosen_[task]);
-      task_operations_.tasks[task].operations.assign(chosen_[task].begin(), chosen_[task].end());
-      if (task_operations_.tasks[task].pass != Pass::forward)
-        put_off_repeats(task_operations_.tasks[task].operations);
+      result_.tasks[task].operations.assign(chosen_[task].begin(), chosen_[task].end());
+      if (result_.tasks[task].pass != Pass::forward) put_off_repeats(result_.tasks[task].operations);
     }
-    return std::move(task_operations_);
+    return std::move(result_);
   }
 
  private:
@@ -37,25 +36,25 @@ class OperationAssigner {
       if (action.pass == Pass::weight_gradient) splits_[action.stage] = true;
     }
     for (int stage = 0; stage < plan_.stage_count(); ++stage) {
-      task_operations_.forward_tasks.push_back(static_cast<int>(task_operations_.tasks.size()));
-      task_operations_.tasks.push_back({stage, Pass::forward});
+      result_.forward_tasks.push_back(static_cast<int>(result_.tasks.size()));
+      result_.tasks.push_back({stage, Pass::forward});
       if (!flow_.trains) continue;
-      task_operations_.tasks.push_back({stage, splits_[stage] ? Pass::input_gradient : Pass::backward});
-      if (splits_[stage]) task_operations_.tasks.push_back({stage, Pass::weight_gradient});
+      result_.tasks.push_back({stage, splits_[stage] ? Pass::input_gradient : Pass::backward});
+      if (splits_[stage]) result_.tasks.push_back({stage, Pass::weight_gradient});
     }
-    chosen_.resize(task_operations_.tasks.size());
+    chosen_.resize(result_.tasks.size());
   }
 
   /// I has what another stage waits for, and W the rest of the backward pass.
   void find_homes() {
     std::vector<bool> awaited(flow_.operations.size());
-    task_operations_.homes.resize(flow_.operations.size());
+    result_.homes.resize(flow_.operations.size());
     for (auto index = static_cast<int>(flow_.operations.size()); index-- > 0;) {
       const Operation& operation = flow_.operations[index];
       if (operation.floating) continue;
       const int stage = plan_.stage_of(operation.origin);
       const int phase = !operation.backward ? 0 : awaited[index] || !splits_[stage] ? 1 : 2;
-      chosen_[task_operations_.homes[index] = task_operations_.forward_tasks[stage] + phase].insert(index);
+      chosen_[result_.homes[index] = result_.forward_tasks[stage] + phase].insert(index);
       for_each_producer(index, [&](int producer) {
         if (awaited[index] || plan_.stage_of(flow_.operations[producer].origin) != stage)
           awaited[producer] = true;
@@ -68,13 +67,13 @@ class OperationAssigner {
   void add_recomputation(int stage) {
     const Recomputation recomputation = plan_.stages[stage].recomputation;
     if (recomputation == Recomputation::none) return;
-    const int forward = task_operations_.forward_tasks[stage];
+    const int forward = result_.forward_tasks[stage];
     std::set<int>& first = chosen_[forward + 1];
     const auto repeats = [&](const Operation& operation) {
       const int index = flow_.index_of(operation);
       const bool repeatable = !operation.call.routine || operation.call.routine->repeatable;
       return (recomputation == Recomputation::all ? repeatable : operation.cheap) && !operation.floating &&
-             task_operations_.homes[index] == forward && !first.contains(index);
+             result_.homes[index] == forward && !first.contains(index);
     };
     add_ancestors(first, repeats, first);
     if (splits_[stage]) {
@@ -118,7 +117,7 @@ class OperationAssigner {
 
   const Dataflow& flow_;
   const Plan& plan_;
-  TaskOperations task_operations_;
+  TaskOperations result_;
   std::vector<bool> splits_;           ///< By stage: whether its schedule has W apart from I.
   std::vector<std::set<int>> chosen_;  ///< By task: its operations.
 };

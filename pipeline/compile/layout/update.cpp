@@ -112,9 +112,10 @@ class UpdateCompiler {
         const std::vector<Run> totals = total.parts();
         for (auto sum = totals.begin(); Run part : gradient.parts()) {
           const Bytes size = part.type().bytes();
-          const Location inbox = builder_.add_block({trained.owner(), use.stage, memory::Use::links, size});
+          const Location received =
+              builder_.add_block({trained.owner(), use.stage, memory::Use::links, size});
           builder_.send(builder_.add_task(use.stage, {}), trained.owner(),
-                        {std::exchange(part.location, inbox), inbox, size});
+                        {std::exchange(part.location, received), received, size});
           launch(builder_.add_task(trained.owner(), {}), add, {*sum, part}, *sum);
           ++sum;
         }
@@ -129,8 +130,8 @@ class UpdateCompiler {
 
   /// Each owner sends its sums of squares to the first, which sends the factor back into their settings.
   void share_clipping_factor() {
-    const int judge = owned_.begin()->first;
-    const Location gathered = builder_.add_block({judge, judge, memory::Use::links});
+    const int root = owned_.begin()->first;
+    const Location gathered = builder_.add_block({root, root, memory::Use::links});
     constexpr std::int64_t stride = memory::alignment / sizeof(double);
     Run squares{gathered, ElementType::float64, 0, stride};
     for (const auto& [stage, weights] : owned_) {
@@ -138,11 +139,11 @@ class UpdateCompiler {
       const Location sums = builder_.add_block({stage, stage, memory::Use::links});
       const std::int64_t count = sum_squares(task, weights, sums.index);
       const Bytes size = Bytes{memory::alignment} * count;
-      builder_.send(task, judge, {sums, builder_.extend(gathered.index, size), size});
+      builder_.send(task, root, {sums, builder_.extend(gathered.index, size), size});
       squares.count += count;
     }
 
-    const int task = builder_.add_task(judge, {});
+    const int task = builder_.add_task(root, {});
     const Run limit = literal(task, *optimizer_.clip_norm);
     const Run epsilon = literal(task, 1e-6);  // As in torch.nn.utils.clip_grad_norm_.
     const Run one = literal(task, 1);
@@ -156,7 +157,7 @@ class UpdateCompiler {
     const Run ratio = then(kernels::Binary{BinaryFunction::divide},
                            {limit, then(kernels::Binary{BinaryFunction::add}, {norm, epsilon})});
     constexpr Bytes size{sizeof(double)};
-    const Run factor{builder_.add_block({judge, judge, memory::Use::links, size}), ElementType::float64};
+    const Run factor{builder_.add_block({root, root, memory::Use::links, size}), ElementType::float64};
     launch(task, kernels::Binary{BinaryFunction::minimum}, {ratio, one}, factor);
     for (const auto& [stage, settings] : settings_) {
       builder_.send(task, stage, {factor.location, settings + 2 * sizeof(double), size});
