@@ -23,7 +23,6 @@ class Accountant : Immovable {
   /// Throws Refusal, and charges nothing, if that would exceed the capacity.
   [[nodiscard]] Charge charge(const Footprint& amount);
 
-  Bytes capacity() const { return capacity_; }
   const Footprint& current() const { return current_; }
 
   /// The footprint at the moment when its total was highest.

@@ -10,9 +10,9 @@ namespace {
 
 /// The library call's constants.
 enum class Number : std::uint8_t {
-  swamping,  ///< From here down, float32 loses a score of up to 16 that is added, so a row's weights are
-             ///< equal.
-  floor,     ///< A power of two, which cuDNN can scale and subtract without rounding.
+  /// From here down, float32 loses a score of up to 16 that is added, so a row's weights are equal.
+  swamping,
+  floor,  ///< A power of two, which cuDNN can scale and subtract without rounding.
   never,
   zero,
   one,

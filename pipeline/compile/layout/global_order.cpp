@@ -173,15 +173,12 @@ Costs costs_of(const Program& program, const Plan& plan) {
       if (task.pass != Pass::weight_gradient || block.use != memory::Use::activations) continue;
       stage.kept_for_weights += static_cast<double>(block.size.count());
     }
-  }
-  for (const Task& task : program.tasks) {
     if (task.pass != Pass::forward) continue;
     std::set<int> touched = task.blocks_read;
     touched.insert(task.blocks_written.begin(), task.blocks_written.end());
     for (const int index : touched) {
       const Block& block = program.blocks[index];
-      if (block.use == memory::Use::activations)
-        costs.stages[task.stage].activations += static_cast<double>(block.size.count());
+      if (block.use == memory::Use::activations) stage.activations += static_cast<double>(block.size.count());
     }
   }
   return costs;
