@@ -51,8 +51,7 @@ enum class UnaryFunction : std::uint8_t {
 
 enum class BinaryFunction : std::uint8_t {
   // Integer division truncates; by zero, it and the remainders give 0. `remainder` has the dividend's sign
-  // and
-  // `modulo` the divisor's. `minimum` and `maximum` pass NaN on.
+  // and `modulo` the divisor's. `minimum` and `maximum` pass NaN on.
   add,
   subtract,
   multiply,
