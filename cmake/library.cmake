@@ -29,7 +29,7 @@ while(NOT open STREQUAL "")
   endif()
 endwhile()
 list(REMOVE_DUPLICATES libraries)
-list(FILTER libraries EXCLUDE REGEX "^(Boost|nlohmann_json)::")  # They are only headers.
+list(FILTER libraries EXCLUDE REGEX "^(Boost|cereal|nlohmann_json)::")  # They are only headers.
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 
 add_library(troupe_headers INTERFACE)

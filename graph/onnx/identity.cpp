@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "graph/onnx/checksum.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/wire.h"
 #include "io/checksum.h"

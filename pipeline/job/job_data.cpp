@@ -1,6 +1,7 @@
 #include "pipeline/job/job_data.h"
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "io/catalog.h"
 #include "io/conversion.h"
@@ -10,17 +11,12 @@
 namespace troupe::pipeline {
 namespace {
 
-std::vector<std::string> input_names(const graph::Model& model) {
-  std::vector<std::string> names(model.inputs.size());
-  std::ranges::transform(model.inputs, names.begin(), &graph::ModelInput::name);
-  return names;
-}
-
 const graph::ModelInput& input_named(const graph::Model& model, std::string_view flag,
                                      const std::string& name) {
   const graph::ModelInput* found = model.find_input(name);
   if (found == nullptr)
-    refuse("{} names {}, but the model's inputs are {}", flag, quote(name), quote_all(input_names(model)));
+    refuse("{} names {}, but the model's inputs are {}", flag, quote(name),
+           quote_all(transformed(model.inputs, &graph::ModelInput::name)));
   return *found;
 }
 
@@ -28,7 +24,7 @@ const graph::ModelInput& input_named(const graph::Model& model, std::string_view
 
 JobData::JobData(const graph::Model& model, const Dataset& dataset, const std::string& labels) {
   add_given(model, dataset, labels);
-  std::vector<std::string> names = input_names(model);
+  std::vector<std::string> names = transformed(model.inputs, &graph::ModelInput::name);
   std::vector<std::string> others;
   if (!labels.empty() && model.find_input(labels) == nullptr) others.push_back(labels);
   for (const graph::ModelInput& input : model.optional_inputs) others.push_back(input.name);

@@ -1,7 +1,7 @@
 #include "pipeline/job/membership.h"
 
 #include "base/text.h"
-#include "graph/onnx/checksum.h"
+#include "graph/onnx/identity.h"
 #include "links/mpi/world.h"
 #include "model/composed_model.h"
 #include "troupe/ranks.h"

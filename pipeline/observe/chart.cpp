@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "base/lists.h"
 #include "pipeline/observe/usage.h"
 #include "pipeline/schedule/generators.h"
 
@@ -158,9 +159,7 @@ Chart predicted_chart(const Plan& plan, std::span<const SharedProgram> programs)
     double& end = ends[plan.rank_of(task.stage)];
     end = add(update, index, 0, end, plan.speed_of(task.stage).seconds(task.cost));
   }
-  std::vector<const Span*> addresses;
-  addresses.reserve(spans.size());
-  for (const Span& span : spans) addresses.push_back(&span);
+  const auto addresses = transformed(spans, [](const Span& span) { return &span; });
   return measured_chart(addresses);
 }
 

@@ -14,17 +14,21 @@ ControlChannel::ControlChannel(std::shared_ptr<links::ProgressThread> progress_t
 void ControlChannel::close() {
   std::unique_lock lock{mutex_};
   if (std::exchange(is_closing_, true)) return;
-  for (const int rank : correspondents_) post(rank, message_with(control::LEAVE));
+  post_all(control::Note::leave);
   exchange_->close();
   exchange_->progress_thread().close(channel(0).tag);
   changed_.wait(lock, [&] { return leave_count_ == correspondents_.size(); });
 }
 
 void ControlChannel::post(int rank, control::Message message) const {
-  message.set_sent_at(encode(std::chrono::steady_clock::now()));
-  const auto text = std::make_shared<const std::string>(message.SerializeAsString());
+  message.sent_at = std::chrono::steady_clock::now();
+  const auto text = std::make_shared<const std::string>(encode(message));
   exchange_->progress_thread().send(channel(rank), std::as_bytes(std::span{*text}),
                                     [text](bool /*delivered*/) {});
+}
+
+void ControlChannel::post_all(const control::Body& body) const {
+  for (const int rank : correspondents_) post(rank, {body});
 }
 
 void ControlChannel::listen(int rank) {
@@ -32,21 +36,15 @@ void ControlChannel::listen(int rank) {
   exchange_->progress_thread().receive(
       channel(rank),
       [text](std::size_t size) { return text->resize(size), reinterpret_cast<std::byte*>(text->data()); },
-      [this, rank, text](bool delivered) {
-        Received received{rank};
-        if (!delivered || !received.message.ParseFromString(*text))
-          received.message = message_with(control::LEAVE);
-        deliver(std::move(received));
-      });
+      [this, rank, text](bool delivered) { deliver({rank, control::decode(delivered ? *text : "")}); });
 }
 
 /// It runs on the progress thread, so a failure gets through while the reader waits for a transfer.
 void ControlChannel::deliver(Received received) {
   const int sender = received.sender;
-  const bool is_last = is_leave(received.message);
-  if (received.message.has_failure()) {
-    const std::exception_ptr error = decode(received.message.failure());
-    fail(sender == 0 ? error : with_context(error, fmt::format("rank {}", sender)));
+  const bool is_last = received.message.is(control::Note::leave);
+  if (const auto* failure = std::get_if<control::Failure>(&received.message.body)) {
+    fail(sender == 0 ? failure->error() : with_context(failure->error(), fmt::format("rank {}", sender)));
   } else if (is_last) {
     fail(std::make_exception_ptr(DeviceLost{fmt::format("rank {} has left the job", sender)}));
   }
@@ -71,9 +69,7 @@ void ControlChannel::fail(const std::exception_ptr& error) {
   if (failure_ || is_closing_) return;
   failure_ = error;
   if (supervisor_) supervisor_(error);
-  control::Message message;
-  *message.mutable_failure() = encode(error);
-  for (const int rank : correspondents_) post(rank, message);
+  post_all(control::Failure::of(error));
   exchange_->close();
 }
 

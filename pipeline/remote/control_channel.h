@@ -1,7 +1,7 @@
 #pragma once
 
 #include "links/exchange.h"
-#include "pipeline/remote/encoding.h"
+#include "pipeline/remote/control.h"
 
 namespace troupe::pipeline {
 
@@ -17,7 +17,7 @@ class ControlChannel : Immovable {
 
   explicit ControlChannel(std::shared_ptr<links::ProgressThread> progress_thread);
 
-  /// Sends LEAVE, and after that nothing. From a rank that has left without one, the reader gets one all
+  /// Sends `leave`, and after that nothing. From a rank that has left without one, the reader gets one all
   /// the same.
   void close();
   ~ControlChannel() { close(); }
@@ -29,6 +29,7 @@ class ControlChannel : Immovable {
   const std::vector<int>& correspondents() const { return correspondents_; }
 
   void post(int rank, control::Message message) const;
+  void post_all(const control::Body& body) const;
 
   /// Gives nothing if the time has passed, or a stop is requested.
   std::optional<Received> take(const std::stop_token& stop = {},
@@ -58,9 +59,5 @@ class ControlChannel : Immovable {
   std::exception_ptr failure_;
   actors::Supervisor supervisor_;
 };
-
-inline bool is_leave(const control::Message& message) {
-  return message.has_note() && message.note() == control::LEAVE;
-}
 
 }  // namespace troupe::pipeline

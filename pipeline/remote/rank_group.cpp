@@ -10,20 +10,6 @@ namespace {
 
 constexpr const char* version_setting = "the version of troupe";
 
-SharedSettings settings_in(const control::Hello& hello) {
-  SharedSettings settings;
-  for (int index = 0; index + 1 < hello.settings_size(); index += 2)
-    settings[hello.settings(index)] = hello.settings(index + 1);
-  return settings;
-}
-
-void add_settings(const SharedSettings& settings, control::Hello& hello) {
-  for (const auto& [name, value] : settings) {
-    hello.add_settings(name);
-    hello.add_settings(value);
-  }
-}
-
 void require_agreement(int rank, SharedSettings theirs, SharedSettings ours) {
   std::vector<std::string> names{version_setting};  // First, since it explains any other difference.
   for (const SharedSettings* settings : {&ours, &theirs}) {
@@ -46,7 +32,9 @@ ControlChannel::Received await_message(ControlChannel& channel) {
     channel.throw_if_failed();
     received = channel.take();
   }
-  if (received->message.has_failure() || is_leave(received->message)) channel.throw_if_failed();
+  if (std::holds_alternative<control::Failure>(received->message.body) ||
+      received->message.is(control::Note::leave))
+    channel.throw_if_failed();
   return *std::move(received);
 }
 
@@ -82,35 +70,31 @@ bool RankGroup::leads() const { return channel_->topology().rank == 0; }
 void RankGroup::agree(SharedSettings settings) {
   ControlChannel& channel = *channel_;
   settings[version_setting] = TROUPE_VERSION;
-  control::Message message;
-  control::Hello& hello = *message.mutable_hello() = describe_process();
-  add_settings(settings, hello);
+  control::Hello hello = describe_process();
+  hello.settings = settings;
   if (!leads()) {
-    channel.post(0, std::move(message));
+    channel.post(0, {hello});
     await_message(channel);
     return;
   }
   std::vector<control::Hello> hellos(channel.topology().count(), hello);
   for (std::size_t count = 0; count < channel.correspondents().size(); ++count) {
     const ControlChannel::Received received = await_message(channel);
-    hellos[received.sender] = received.message.hello();
+    hellos[received.sender] = std::get<control::Hello>(received.message.body);
   }
   try {
-    for (const int rank : channel.correspondents())
-      require_agreement(rank, settings_in(hellos[rank]), settings);
+    for (const int rank : channel.correspondents()) require_agreement(rank, hellos[rank].settings, settings);
   } catch (const Refusal&) {
     channel.fail(std::current_exception());
     throw;
   }
-  for (const int rank : channel.correspondents()) channel.post(rank, message_with(control::WELCOME));
+  channel.post_all(control::Note::welcome);
   inventory_ = std::make_unique<RankInventory>(channel.topology(), std::move(hellos));
 }
 
 SharedSettings RankGroup::share(SharedSettings settings) {
-  if (!leads()) return settings_in(await_message(*channel_).message.hello());
-  control::Message message;
-  add_settings(settings, *message.mutable_hello());
-  for (const int rank : channel_->correspondents()) channel_->post(rank, message);
+  if (!leads()) return std::get<control::Hello>(await_message(*channel_).message.body).settings;
+  channel_->post_all(control::Hello{settings});
   return settings;
 }
 

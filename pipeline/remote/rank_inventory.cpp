@@ -10,13 +10,11 @@
 namespace troupe::pipeline {
 
 control::Hello describe_process() {
-  control::Hello hello;
-  hello.set_core_count(memory::usable_cores());
-  hello.set_gpu_count(memory::cuda::count_gpus().count);
   std::array<cpu_set_t, 8> mask{};
   sched_getaffinity(0, sizeof mask, mask.data());
-  hello.set_affinity(mask.data(), sizeof mask);
-  return hello;
+  return {.affinity = {reinterpret_cast<const char*>(mask.data()), sizeof mask},
+          .core_count = memory::usable_cores(),
+          .gpu_count = memory::cuda::count_gpus().count};
 }
 
 std::vector<Device> RankInventory::default_devices() const {
@@ -24,7 +22,7 @@ std::vector<Device> RankInventory::default_devices() const {
   std::map<int, int> counts;  // By machine.
   for (int rank = 0; rank < topology_.count(); ++rank) {
     const int place = counts[topology_.machines[rank]]++;
-    const int gpus = hellos_[rank].gpu_count();
+    const int gpus = hellos_[rank].gpu_count;
     if (gpus > 1 && place >= gpus) {
       refuse(
           "rank {} has no GPU of its own, since its machine has {}; start fewer ranks there, or list the "
@@ -47,10 +45,10 @@ std::vector<control::CapacityQuery> RankInventory::queries(std::vector<Device> d
   std::vector<control::CapacityQuery> queries(devices.size());
   for (int rank = 0; control::CapacityQuery & query : queries) {
     for (int other = 0; other < std::ssize(devices); ++other) {
-      if (other == rank) query.set_own(query.devices_size());
+      if (other == rank) query.own = query.devices.size();
       if (other != rank && !share_host(devices, rank, other)) continue;
-      *query.add_devices() = encode(devices[other]);
-      if (other < std::ssize(held)) query.set_held(query.held() + held[other].count());
+      query.devices.push_back(devices[other]);
+      if (other < std::ssize(held)) query.held += held[other];
     }
     ++rank;
   }
@@ -78,8 +76,8 @@ int RankInventory::default_threads(std::span<const Device> devices) const {
     int sharers = 0;
     for (int other = 0; other < std::ssize(devices); ++other)
       sharers +=
-          share_host(devices, rank, other) && hellos_[rank].affinity() == hellos_[other].affinity() ? 1 : 0;
-    if (sharers > 0) least = std::min(least, hellos_[rank].core_count() / sharers);
+          share_host(devices, rank, other) && hellos_[rank].affinity == hellos_[other].affinity ? 1 : 0;
+    if (sharers > 0) least = std::min(least, hellos_[rank].core_count / sharers);
   }
   return std::max(least, 1);
 }
@@ -90,13 +88,10 @@ bool RankInventory::share_host(std::span<const Device> devices, int one, int oth
 }
 
 Device answer(const control::CapacityQuery& query) {
-  std::vector<Device> devices;
-  for (const control::Device& device : query.devices()) devices.push_back(decode(device));
-  const Device asked = devices[query.own()];
-  Device device = memory::resolve_devices(std::move(devices), true,
-                                          {{to_string(asked), Bytes{query.held()}}})[query.own()];
+  const Device& asked = query.devices[query.own];
+  Device device = memory::resolve_devices(query.devices, true, {{to_string(asked), query.held}})[query.own];
   // NCCL and cuBLASLt have not taken their memory yet, so they get a margin of their own.
-  if (device.kind == DeviceKind::cuda && !asked.capacity && query.held() == 0) {
+  if (device.kind == DeviceKind::cuda && !asked.capacity && query.held == Bytes{}) {
     const Bytes margin = memory::gpu_margin(memory::cuda::describe_gpu(device.ordinal).total);
     *device.capacity -= std::min(margin, Bytes{device.capacity->count() / 2});
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "links/transport.h"
-#include "pipeline/remote/encoding.h"
+#include "pipeline/remote/control.h"
 
 // Which device each rank has, and how much of its machine goes with it.
 namespace troupe::pipeline {

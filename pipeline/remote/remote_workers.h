@@ -26,14 +26,11 @@ class RemoteWorkers final : public Peers {
  private:
   /// Hears the replies to an RPC, on the reader's thread.
   using ReplyHandler = std::function<void(const ControlChannel::Received&)>;
-  using Parts = std::vector<std::shared_ptr<const Part>>;
 
-  void ask(int rank, control::Message message, ReplyHandler handler);
-  void ask_all(const control::Message& message, const ReplyHandler& handler);
+  void ask(int rank, control::Body body, ReplyHandler handler);
+  void ask_all(const control::Body& body, const ReplyHandler& handler);
   void read_messages(const std::stop_token& stop);
   void hear(const ControlChannel::Received& received);
-
-  void post_all(const control::Message& message) const;
 
   void forward(const Signal& signal);
   void forward(const worker_messages::Start& start);
@@ -41,13 +38,9 @@ class RemoteWorkers final : public Peers {
   void forward(const stage_messages::Load& load);
   void forward(worker_messages::Run& run);
   void forward(const stage_messages::Download& download);
-  void forward(const worker_messages::Migrate& migration);
-  void supply(int rank, const control::State& wanted, const StateSource& source) const;
-
-  void forward_batch(int stage, const std::shared_ptr<const InFlightBatch>& batch,
-                     std::span<const Command> commands);
-  void record(const ControlChannel::Received& received, const InFlightBatch& batch, const Parts& parts,
-              const std::shared_ptr<const Plan>& plan) const;
+  void forward(const worker_messages::Migrate& migration) { channel_->post_all(migration); }
+  void forward_batch(int stage, std::span<const Command> commands);
+  void record(int sender, Span span) const;
 
   std::shared_ptr<ControlChannel> channel_;
   RankInventory inventory_;
@@ -63,7 +56,7 @@ class RemoteWorkers final : public Peers {
   std::map<std::pair<int, std::uint64_t>, ReplyHandler> rpcs_;  ///< By rank and number.
   std::uint64_t next_rpc_ = 1;
   std::set<int> departed_;
-  std::map<int, std::int64_t> skews_;  ///< By rank on another machine: this clock less its own.
+  std::map<int, actors::Duration> skews_;  ///< By rank on another machine: this clock less its own.
 
   std::jthread reader_{[this](const std::stop_token& stop) { read_messages(stop); }};
 };

@@ -51,17 +51,13 @@ void LocalWorkers::broadcast(const Message& message) {
 
 void LocalWorkers::handle(Signal& signal) {
   if (std::holds_alternative<device_messages::Abort>(signal) && network_) network_->abort();
-  if (auto* detach = std::get_if<stage_messages::Detach>(&signal))
-    detach->reply = [this, reply = detach->reply](DetachedState state) { keep(std::move(state), reply); };
+  if (auto* detach = std::get_if<stage_messages::Detach>(&signal)) {
+    detach->keep = [this](DetachedState state) {
+      const std::lock_guard lock{detached_mutex_};
+      detached_.push_back(std::move(state));
+    };
+  }
   std::visit([this](const auto& one) { broadcast(one); }, signal);
-}
-
-/// The memory stays here, and only the sizes travel.
-void LocalWorkers::keep(DetachedState detached, const actors::Address<DetachedState>& reply) {
-  DetachedState sizes = detached.sizes();
-  const std::lock_guard lock{detached_mutex_};
-  detached_.push_back(std::move(detached));
-  reply(std::move(sizes));
 }
 
 void LocalWorkers::handle(worker_messages::Start& start) {
@@ -99,8 +95,10 @@ void LocalWorkers::handle(stage_messages::Download& download) {
 void LocalWorkers::handle(worker_messages::Migrate& migration) {
   network_.reset();
   const std::lock_guard lock{detached_mutex_};
-  for (const DetachedState& state : *migration.sizes) {
-    if (!has_stage(state.stage)) detached_.push_back(state.sizes());
+  for (const auto& [stage, sizes] : migration.sizes) {
+    if (has_stage(stage)) continue;
+    DetachedState& elsewhere = detached_.emplace_back(DetachedState{stage});
+    for (const auto& [key, size] : sizes) elsewhere.pieces[key].size = size;
   }
   const Bytes moved = migrate(detached_, plan(), migration.after, migration.state, setup_.exchange.get());
   const WorkerMap next{migration.after, setup_.exchange};

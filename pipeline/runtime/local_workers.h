@@ -59,7 +59,6 @@ class LocalWorkers final : public Workers {
   void handle(worker_messages::Run& run);
   void handle(stage_messages::Download& download);
   void handle(worker_messages::Migrate& migration);
-  void keep(DetachedState detached, const actors::Address<DetachedState>& reply);
 
   Setup setup_;
   std::mutex detached_mutex_;  ///< Stages detach on their own threads.

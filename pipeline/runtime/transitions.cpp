@@ -38,14 +38,14 @@ Barriers loading(WorkerGroup& workers, Installation installation) {
 /// The old workers leave nothing behind but their state, so the move has all the room that there is.
 Barriers moving(WorkerGroup& workers, Plan plan, const std::vector<SharedProgram>& programs,
                 actors::Address<Bytes> moved) {
-  const auto sizes = std::make_shared<std::vector<DetachedState>>();
-  const auto note = [sizes, mutex = std::make_shared<std::mutex>()](DetachedState state) {
-    const std::lock_guard lock{*mutex};
-    sizes->push_back(std::move(state));
-  };
-  worker_messages::Migrate migration{sizes, std::move(plan), {}, std::move(moved)};
+  const auto migration = std::make_shared<worker_messages::Migrate>(
+      worker_messages::Migrate{{}, std::move(plan), {}, std::move(moved)});
   for (const SharedProgram& program : programs)
-    migration.state.insert(program->state.begin(), program->state.end());
+    migration->state.insert(program->state.begin(), program->state.end());
+  const auto note = [migration, mutex = std::make_shared<std::mutex>()](StateSizes sizes) {
+    const std::lock_guard lock{*mutex};
+    migration->sizes.push_back(std::move(sizes));
+  };
   return {sending<device_messages::Disconnect>(workers),
           {[&workers, note](const Completion& completion) {
             workers.send(stage_messages::Detach{note});
@@ -53,8 +53,8 @@ Barriers moving(WorkerGroup& workers, Plan plan, const std::vector<SharedProgram
           }},
           sending<device_messages::Close>(workers),
           {[&workers, migration](const Completion& /*completion*/) {
-            workers.send(migration);
-            workers.send(worker_messages::Start{migration.after});
+            workers.send(*migration);
+            workers.send(worker_messages::Start{migration->after});
           }}};
 }
 

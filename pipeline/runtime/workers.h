@@ -25,7 +25,7 @@ struct Run {
 
 /// Once the devices have closed, moves the state that the stages have detached to those of the next plan.
 struct Migrate {
-  std::shared_ptr<const std::vector<DetachedState>> sizes;  ///< Every stage's answer to Detach.
+  std::vector<StateSizes> sizes;  ///< Every stage's answer to Detach.
   Plan after;
   std::set<StateTensor> state;
   actors::Address<Bytes> moved;  ///< If it is set, it gets the bytes that changed device.

@@ -4,6 +4,7 @@
 
 #include "base/elements.h"
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "graph/builder.h"
 
@@ -126,9 +127,7 @@ void IndexCheck::visit_indices(
     // No sooner than need be, since adding a node may fold a lookup that has not been checked.
     while (std::ssize(values) <= lookup.indices) {
       const graph::Node& node = nodes_[values.size()];
-      std::vector<graph::Value> operands;
-      operands.reserve(node.inputs.size());
-      for (const graph::NodeIndex input : node.inputs) operands.push_back(values[input]);
+      const auto operands = transformed(node.inputs, [&](graph::NodeIndex input) { return values[input]; });
       values.push_back(builder.add(node.operation, operands, node.type));
     }
     const Tensor indices = builder.evaluate(values[lookup.indices]);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/elements.h"
+#include "base/lists.h"
 #include "graph/layout.h"
 #include "pipeline/compile/flow/joining.h"
 
@@ -172,9 +173,7 @@ class DataflowMaker {
   }
 
   std::vector<View> inputs_of(const Node& node) const {
-    std::vector<View> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const NodeIndex input : node.inputs) inputs.push_back(views_[input]);
+    std::vector<View> inputs = transformed(node.inputs, [&](NodeIndex input) { return views_[input]; });
     return inputs;
   }
 

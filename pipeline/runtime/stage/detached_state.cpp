@@ -117,12 +117,6 @@ class StateMover : Immovable {
 
 }  // namespace
 
-DetachedState DetachedState::sizes() const {
-  DetachedState result{stage};
-  for (const auto& [key, piece] : pieces) result.pieces[key].size = piece.size;
-  return result;
-}
-
 Bytes migrate(std::vector<DetachedState>& detached, const Plan& before, const Plan& after,
               const std::set<StateTensor>& state, links::Exchange* exchange) {
   std::ranges::sort(detached, {}, &DetachedState::stage);

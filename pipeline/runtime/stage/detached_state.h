@@ -23,9 +23,12 @@ struct DetachedState {
 
   int stage = 0;
   std::map<StateKey, Piece> pieces;
+};
 
-  /// The same, without the memory.
-  DetachedState sizes() const;
+/// As much of that as other ranks need to know.
+struct StateSizes {
+  int stage = 0;
+  std::map<StateKey, Bytes> sizes;
 };
 
 /// Replaces the detached state of `before`'s stages with what `after`'s need of it for `state`, in the order

@@ -207,12 +207,14 @@ void StageActor::receive(stage_messages::Report& report) {
 
 void StageActor::receive(stage_messages::Detach& detach) {
   DetachedState detached{stage_};
+  StateSizes sizes{stage_};
   for (auto& [key, held] : state_) {
-    // Between steps, gradients are all zeros.
-    if (key.kind != StateKey::Kind::gradient)
-      detached.pieces[key] = {held.buffer.size(), std::move(held.buffer).release(), held.packing};
+    if (key.kind == StateKey::Kind::gradient) continue;  // Between steps they are all zeros.
+    detached.pieces[key] = {sizes.sizes[key] = held.buffer.size(), std::move(held.buffer).release(),
+                            held.packing};
   }
-  detach.reply(std::move(detached));
+  detach.keep(std::move(detached));
+  detach.reply(std::move(sizes));
 }
 
 void StageActor::receive(DetachedState& detached) {

@@ -34,7 +34,8 @@ struct Report {
 
 /// Hands over its weights and optimizer state, before it is unloaded. Its successors are sent DetachedState.
 struct Detach {
-  actors::Address<DetachedState> reply;
+  actors::Address<StateSizes> reply;
+  actors::Address<DetachedState> keep;  ///< The stage's own process fills it in.
 };
 
 struct Unload {
