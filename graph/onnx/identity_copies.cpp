@@ -8,6 +8,7 @@
 #include <charconv>
 #include <limits>
 
+#include "base/text.h"
 #include "graph/onnx/copies.h"
 
 namespace troupe::graph::importer {
@@ -94,6 +95,13 @@ Copies find_identity_copies(const Initializers& initializers) {
     // This exporter writes a formula's numbers as Constant nodes, so one with a name is the module's own.
     if (initializers.count(copy.storage) == 1 && !is_generated_name(copy.name) && !is_only_a_filler(copy)) {
       copy.provenance.kind = Provenance::Kind::named_number;
+    }
+    // Such as the squares in a penalty on a weight, whose gradient could no longer reach that weight.
+    if (copy.name.starts_with("onnx::Reduce")) {
+      copy.provenance.obstacle = fmt::format(
+          "the exporter has computed {} from a weight, and no gradient can pass through that; export with "
+          "do_constant_folding=False",
+          quote(copy.name));
     }
   }
   return copies;

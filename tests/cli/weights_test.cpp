@@ -92,6 +92,8 @@ TEST_F(Weights, ThatTheExporterHasComputedWithAreRefused) {
   expect_exit(2, job_for("exponent", "export"), R"(a function of the parameter "log_scale")");
   EXPECT_EQ(troupe(job_for("exponent", "export") + " --freeze log_scale").status, 0);
   expect_as_pytorch("exponent", "unoptimized");
+  expect_exit(2, job_for("penalised", "script"), "export with do_constant_folding=False");
+  expect_as_pytorch("penalised", "unoptimized");
 }
 
 TEST_F(Weights, ThatTheExporterHasDroppedAreRefused) {

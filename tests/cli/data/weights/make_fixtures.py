@@ -84,6 +84,15 @@ class Stated(nn.Module):
         return self.layers(hidden * self.ones) * self.gains[1]
 
 
+class Penalised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return self.layer(x) + self.layer.bias.square().sum()
+
+
 class Exponent(nn.Module):
     def __init__(self):
         super().__init__()
@@ -210,5 +219,6 @@ if __name__ == "__main__":
         | record("chunks", nn.Sequential(chunks, copy.deepcopy(chunks)).eval(), features, ["export"])
         | record("recurrent", Recurrent().eval(), features, ["script"])
         | record("shared_chunks", shared_chunks().eval(), features, ["export"])
+        | record("penalised", Penalised().eval(), features, ["script", "unoptimized"])
     )
     Path("answers.json").write_text(json.dumps(answers, indent=1) + "\n")
