@@ -15,5 +15,8 @@ target_link_libraries(waiting_bench PRIVATE troupe_serve troupe_train troupe_sch
 add_executable(serving_bench serving.cpp)
 target_link_libraries(serving_bench PRIVATE troupe_serve troupe_train troupe_io troupe_gpu)
 
+add_executable(lengths_bench lengths.cpp)
+target_link_libraries(lengths_bench PRIVATE troupe::troupe)
+
 add_executable(peak_bench peak.cpp)
 target_compile_options(peak_bench PRIVATE -O2 -ffp-contract=fast)

@@ -225,6 +225,8 @@ void add_batch_flags(CLI::App& command, TrainingOptions& training) {
           "--shuffle", [&] { training.shuffle = true; },
           "The default; it overrides a checkpoint's --no-shuffle")
       ->excludes("--no-shuffle");
+  command.add_option("--trim", training.trim, "Cut each batch to its longest row, by this padding mask")
+      ->type_name("NAME");
   command.add_option("--seed", training.seed, "Of shuffling and dropout")->capture_default_str();
   command.add_option("--schedule", training.schedule,
                      "A kind, or a CSV file; by default the planner's choice");

@@ -45,7 +45,7 @@ def idle_resident_bytes() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         pipe = Path(scratch, "devices")
         os.mkfifo(pipe)
-        command = [str(PROGRAM), "run", "none", "--input=none", "--output=none", f"--devices-file={pipe}"]
+        command = [str(PROGRAM), "devices", f"--devices-file={pipe}"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process, pipe.open("w"):
             status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) * 1024

@@ -85,6 +85,8 @@ Status demo_command(const Arguments& arguments) {
   PipelineOptions options = arguments.pipeline;
   if (options.devices.empty() && options.devices_file.empty()) options.devices = parse_devices(demo_devices);
   const std::vector<Device> devices = inspect_devices(options).devices;
+  if (!std::exchange(options.devices_file, {}).empty())
+    options.devices = devices;  // A pipe is read only once.
 
   const Corpus corpus{demo_text};
   std::mt19937_64 random;

@@ -85,11 +85,13 @@ class Pipeline {
   /// wait for. Throws Refusal if they do not fit.
   void prepare(const Tensors& example);
 
-  /// Waits only while 64 requests are in flight. The inputs must not change until the request has ended.
+  /// Waits only for the first plan, and while 64 requests are in flight. One of a new shape is compiled on a
+  /// thread of the pipeline's, and later ones may pass it, unless the model has custom stages. The inputs
+  /// must not change until the request has ended.
   std::future<Tensors> submit(const Tensors& inputs, RequestOptions options = {});
   void submit(const Tensors& inputs, Callback callback, RequestOptions options = {});
 
-  /// As `submit`, but it never waits. A thread of the pipeline's waits for room and compiles in its place,
+  /// As `submit`, but it never waits. A thread of the pipeline's waits in its place,
   /// and takes such requests in their order. Nothing bounds how many wait for it.
   void post(Tensors inputs, Callback callback, RequestOptions options = {});
 

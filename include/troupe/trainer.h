@@ -52,9 +52,9 @@ struct FitResult {
 
 /// Trains a model as a pipeline. One thread uses it at a time.
 ///
-/// It plans for the first batch, whose shapes all others must have. A batch with a NaN, or an id or label out
-/// of range, is refused by row before its step. That changes nothing, and the next batch may follow. After a
-/// step has failed, every later one does.
+/// It plans for the first batch, and takes others of any shape that fits. A batch with a NaN, or an id or
+/// label out of range, is refused by row before its step. That changes nothing, and the next batch may
+/// follow. After a step has failed, every later one does.
 class Trainer {
  public:
   /// Gives the batch for a step, counted from 0 with any resumed ones, or nothing to stop.

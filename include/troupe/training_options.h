@@ -87,6 +87,7 @@ struct TrainingOptions {
   std::optional<std::int64_t> steps;  ///< In all, resumed ones included. It overrides `epochs`.
   double epochs = 1;
   bool shuffle = true;
+  std::string trim;  ///< A padding mask among the inputs, by which each batch is cut to its longest row.
 
   CheckpointOptions checkpoints;
 };

@@ -24,4 +24,10 @@ io::StoredTensors InputSignature::stand_ins() const {
   return inputs;
 }
 
+Bytes host_bytes_of(std::span<const SharedProgram> programs) {
+  Bytes total;
+  for (const SharedProgram& program : programs) total += program->host_bytes();
+  return total;
+}
+
 }  // namespace troupe::pipeline

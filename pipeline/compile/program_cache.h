@@ -3,6 +3,7 @@
 #include <list>
 
 #include "io/stored_tensor.h"
+#include "pipeline/compile/layout/program.h"
 
 namespace troupe::pipeline {
 
@@ -17,13 +18,16 @@ struct InputSignature {
   io::StoredTensors stand_ins() const;
 };
 
-/// What a job has compiled under one plan, by the inputs that it is for.
+Bytes host_bytes_of(std::span<const SharedProgram> programs);
+
+/// What a job has compiled under one plan, by the inputs that it is for. It is bounded by the host's memory.
 template <class Compiled>
 class ProgramCache {
  public:
   struct Entry {
     InputSignature signature;
     std::shared_ptr<const Compiled> compiled;
+    Bytes size;
   };
 
   /// The latest used first.
@@ -38,18 +42,26 @@ class ProgramCache {
     return found->compiled;
   }
 
-  void insert(Entry entry) {
-    entries_.push_front(std::move(entry));
-    if (entries_.size() > size_max) evict();
+  /// Returns whether all the others have stayed. Otherwise it leaves room for many more, since the workers
+  /// pause whenever they drop a program.
+  bool insert(Entry entry) {
+    size_ += entries_.emplace_front(std::move(entry)).size;
+    if (size_ <= size_max) return true;
+    while (entries_.size() > 1 && size_ * 4 > size_max * 3) evict();
+    return false;
   }
 
   /// Drops the one that was used longest ago.
-  void evict() { entries_.pop_back(); }
+  void evict() {
+    size_ -= entries_.back().size;
+    entries_.pop_back();
+  }
 
  private:
-  static constexpr std::size_t size_max = 32;
+  static constexpr Bytes size_max = 256_MiB;
 
   std::list<Entry> entries_;
+  Bytes size_;
 };
 
 }  // namespace troupe::pipeline

@@ -33,7 +33,11 @@ ServingPlanner ServingPlanner::successor(std::vector<Device> devices, std::vecto
   ServingPlanner next{model_, std::move(options),
                       newcomer != nullptr ? *newcomer : largest.signature.stand_ins(), std::move(hints)};
   next.options_.micro_batches = options_.micro_batches;
-  for (const Entry& entry : cache_.entries() | std::views::reverse) next.inherit(entry);
+  // Each is compiled again, and requests wait meanwhile.
+  constexpr int inherited_max = 32;
+  std::vector<const Entry*> recent;
+  for (const Entry& entry : cache_.entries() | std::views::take(inherited_max)) recent.push_back(&entry);
+  for (const Entry* entry : recent | std::views::reverse) next.inherit(*entry);
   if (newcomer != nullptr) next.executable_for(*newcomer);
   return next;
 }
@@ -69,7 +73,7 @@ Redirects ServingPlanner::redirects_to(const ServingPlanner& next) const {
 
 std::vector<CompileRequest> ServingPlanner::compile_requests() const {
   std::vector<CompileRequest> compile_requests;
-  for (const auto& [signature, executable] : cache_.entries())
+  for (const auto& [signature, executable, size] : cache_.entries())
     compile_requests.push_back({signature, std::nullopt, executable->batch_split.count(), options_.precision,
                                 executable->is_alone, executable->programs});
   return compile_requests;

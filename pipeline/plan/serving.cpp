@@ -126,9 +126,18 @@ ServingPlanner::ServingPlanner(std::shared_ptr<const graph::Model> model, Pipeli
 
 std::shared_ptr<const Executable> ServingPlanner::executable_for(const io::StoredTensors& inputs) {
   if (auto found = cache_.find(inputs)) return found;
-  check_within(inputs, options_.max_shapes);
-  deploy(choose(inputs).entry);
+  deploy(compiler()(inputs));
   return cache_.entries().front().compiled;
+}
+
+std::function<ServingPlanner::Entry(const io::StoredTensors&)> ServingPlanner::compiler() const {
+  ServingPlanner copy;
+  std::tie(copy.model_, copy.options_, copy.hints_, copy.plan_, copy.deployment_) =
+      std::tie(model_, options_, hints_, plan_, deployment_);
+  return [copy = std::move(copy)](const io::StoredTensors& inputs) {
+    check_within(inputs, copy.options_.max_shapes);
+    return copy.choose(inputs).entry;
+  };
 }
 
 Fit ServingPlanner::fit() const {
@@ -190,7 +199,8 @@ ServingPlanner::Candidate ServingPlanner::try_count(const BatchSplitter& splitte
   const Plan plan = plan_ ? *plan_ : choose_cuts(batch_split, flows);
   auto executable = std::make_shared<const Executable>(compile_executable(batch_split, flows, plan, hints_));
   Fit fit = fit_of(*executable, plan, deployment_ ? deployment_->state : std::set<StateTensor>{});
-  return {{{{}, flows.front().bound_inputs}, std::move(executable)}, std::move(fit)};
+  const Bytes size = host_bytes_of(executable->programs);
+  return {{{{}, flows.front().bound_inputs}, std::move(executable), size}, std::move(fit)};
 }
 
 Plan ServingPlanner::choose_cuts(const BatchSplit& batch_split, std::span<const Dataflow> flows) const {
@@ -219,16 +229,26 @@ Plan ServingPlanner::choose_cuts(const BatchSplit& batch_split, std::span<const 
 }
 
 /// Keeps the executables that were used lately, as far as they fit beside the new one.
-void ServingPlanner::deploy(Entry entry) {
-  for (cache_.insert(std::move(entry));; cache_.evict()) {
-    Deployment deployment{.state = deployment_ ? deployment_->state : std::set<StateTensor>{},
-                          .rings = SlotRings{*plan_}};
+bool ServingPlanner::deploy(Entry entry) {
+  const Deployment bare{.state = deployment_ ? deployment_->state : std::set<StateTensor>{},
+                        .rings = SlotRings{*plan_}};
+  const auto fits = [&](const Deployment& deployment) {
+    return Fit{*plan_, deployment.memory(*plan_)}.fits();
+  };
+  Deployment next = bare;
+  next.add(*entry.compiled);
+  if (!fits(next)) return false;
+
+  const auto rebuilt = [&] {
+    Deployment deployment = bare;
     for (const Entry& kept : cache_.entries()) deployment.add(*kept.compiled);
-    if (Fit{*plan_, deployment.memory(*plan_)}.fits()) {
-      deployment_ = std::make_shared<const Deployment>(std::move(deployment));
-      return;
-    }
-  }
+    return deployment;
+  };
+  if (deployment_) (next = *deployment_).add(*entry.compiled);
+  if (!cache_.insert(std::move(entry))) next = rebuilt();
+  for (; !fits(next); next = rebuilt()) cache_.evict();
+  deployment_ = std::make_shared<const Deployment>(std::move(next));
+  return true;
 }
 
 }  // namespace troupe::pipeline

@@ -47,7 +47,20 @@ class ServingPlanner {
   ServingPlanner(std::shared_ptr<const graph::Model> model, PipelineOptions options,
                  const io::StoredTensors& example, PlannerHints hints = {});
 
-  /// `inputs` are suited to the model. Throws Refusal, and changes nothing, if they cannot be served.
+  using Entry = ProgramCache<Executable>::Entry;
+
+  /// Gives null for shapes that it has not compiled.
+  std::shared_ptr<const Executable> find(const io::StoredTensors& inputs) { return cache_.find(inputs); }
+
+  /// A function that compiles for new shapes under the present plan. It needs nothing of this object, so
+  /// another thread may run it meanwhile.
+  std::function<Entry(const io::StoredTensors&)> compiler() const;
+
+  /// Takes in what that has compiled. Returns false, and changes nothing, if it no longer fits.
+  bool deploy(Entry entry);
+
+  /// Does all three. `inputs` are suited to the model. Throws Refusal, and changes nothing, if they cannot be
+  /// served.
   std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs);
 
   /// A new object whenever the devices must change for the latest executable.
@@ -84,8 +97,6 @@ class ServingPlanner {
  private:
   ServingPlanner() = default;
 
-  using Entry = ProgramCache<Executable>::Entry;
-
   struct Candidate {
     Entry entry;
     Fit fit;
@@ -96,7 +107,6 @@ class ServingPlanner {
   std::pair<BatchSplit, std::vector<Dataflow>> divide(const BatchSplitter& splitter,
                                                       std::int64_t count) const;
   Plan choose_cuts(const BatchSplit& batch_split, std::span<const Dataflow> flows) const;
-  void deploy(Entry entry);
 
   const Entry& largest_entry() const;
   void inherit(const Entry& entry);

@@ -1,5 +1,6 @@
 #include "pipeline/plan/step_layout.h"
 
+#include "base/errors.h"
 #include "pipeline/compile/flow/splitting.h"
 #include "pipeline/compile/layout/step_estimate.h"
 #include "pipeline/schedule/generators.h"
@@ -28,6 +29,10 @@ StepLayout::StepLayout(const Objective& objective, const Examples& examples, con
     choices.hints.inform(flows_[rows], rows, choices.batch_size, choices.devices.front());
   }
   if (evaluation == nullptr) return;
+  if (evaluation->batch.rows % evaluation->batch.fixed_rows.value_or(1) != 0) {
+    refuse("the model takes exactly {} rows at a time, but the evaluation set has {}",
+           *evaluation->batch.fixed_rows, evaluation->batch.rows);
+  }
   evaluation_rows_ = evaluation_rows(evaluation->batch.rows, rows_);
   const auto evaluate_by = [&](std::shared_ptr<const BatchLoss> loss) {
     for (const std::int64_t rows : std::set{evaluation_rows_.front().front(), evaluation_rows_.back().back()})

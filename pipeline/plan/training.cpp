@@ -366,10 +366,6 @@ TrainingPlan follow_saved_plan(const Objective& objective, const StepLayout& lay
 
 TrainingPlan plan_training(const Objective& objective, const Examples& examples, const Examples* evaluation,
                            const TrainingChoices& choices) {
-  if (evaluation != nullptr && evaluation->batch.rows % evaluation->batch.fixed_rows.value_or(1) != 0) {
-    refuse("the model takes exactly {} rows at a time, but the evaluation set has {}",
-           *evaluation->batch.fixed_rows, evaluation->batch.rows);
-  }
   const std::optional<std::int64_t> settled = settled_count(objective, examples.batch, choices);
   if (!choices.hints.stages.empty())
     return follow_saved_plan(objective, {objective, examples, evaluation, choices, settled.value()}, choices);
@@ -378,8 +374,27 @@ TrainingPlan plan_training(const Objective& objective, const Examples& examples,
 
 TrainingPlan lay_out_training(const Objective& objective, const Examples& examples,
                               const Examples* evaluation, const TrainingChoices& choices, const Plan& plan) {
-  const StepLayout layout{objective, examples, evaluation, choices, plan.schedule.micro_batch_count};
-  return layout.lay_out(plan);
+  const auto lay_out_in = [&](std::int64_t count) {
+    Plan shorter = plan;
+    shorter.schedule.micro_batch_count = static_cast<int>(count);
+    for (std::vector<Action>& actions : shorter.schedule.actions)
+      std::erase_if(actions, [&](const Action& action) { return action.micro_batch >= count; });
+    return StepLayout{objective, examples, evaluation, choices, count}.lay_out(shorter);
+  };
+  const std::int64_t planned = plan.schedule.micro_batch_count;
+  if (const std::optional<std::int64_t> rows = examples.batch.fixed_rows) {
+    if (choices.batch_size % *rows != 0 || choices.batch_size > planned * *rows) {
+      refuse("the model takes exactly {} at a time, so a batch has a multiple of that up to {}, not {}",
+             counted(*rows, "row"), planned * *rows, choices.batch_size);
+    }
+    return lay_out_in(choices.batch_size / *rows);
+  }
+  try {
+    return lay_out_in(std::min(planned, choices.batch_size));
+  } catch (const UnprovedSplit&) {
+    if (evaluation != nullptr) throw;
+    return lay_out_in(1);
+  }
 }
 
 }  // namespace troupe::pipeline

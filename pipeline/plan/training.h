@@ -50,7 +50,9 @@ struct TrainingPlan {
 TrainingPlan plan_training(const Objective& objective, const Examples& examples, const Examples* evaluation,
                            const TrainingChoices& choices);
 
-/// The time and memory of a given plan under its own devices and slowdowns, whether it fits or not.
+/// The time and memory of a given plan under its own devices and slowdowns, whether it fits or not. A batch
+/// that has too few rows for the plan's micro-batches, or whose split is not proved, takes only the first of
+/// them.
 TrainingPlan lay_out_training(const Objective& objective, const Examples& examples,
                               const Examples* evaluation, const TrainingChoices& choices, const Plan& plan);
 

@@ -43,6 +43,7 @@ struct Load {
   std::vector<NewPrograms> compiled;
   std::vector<std::uint64_t> programs;
   std::vector<bool> restored;
+  bool only_adds = false;
 };
 
 /// One stage's commands for one batch.

@@ -127,7 +127,8 @@ class Follower : Immovable {
         programs_[*number++] = program;
     }
     stage_messages::Load own{.source = source_for(load.restored, responder),
-                             .completion = responder.completion};
+                             .completion = responder.completion,
+                             .only_adds = load.only_adds};
     for (const std::uint64_t number : load.programs) own.programs.push_back(programs_.at(number));
     workers_.send(std::move(own));
   }

@@ -130,7 +130,7 @@ void RemoteWorkers::forward(const device_messages::Configure& configure) {
 void RemoteWorkers::forward(const stage_messages::Load& load) {
   const std::set kept(load.programs.begin(), load.programs.end());
   std::erase_if(programs_, [&](const auto& entry) { return !kept.contains(entry.first); });
-  control::Load numbered{.restored = load.install_request.restored};
+  control::Load numbered{.restored = load.install_request.restored, .only_adds = load.only_adds};
   const auto new_number = [&](const SharedProgram& program) { return programs_[program] = next_program_++; };
   for (const CompileRequest& request : load.install_request.compile_requests) {
     if (programs_.contains(request.programs.front())) continue;

@@ -9,10 +9,11 @@ using actors::Completion;
 Scheduler::Scheduler(actors::Context context, std::unique_ptr<WorkerGroup> workers, Plan plan,
                      std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout)
     : Actor(std::move(context)),
+      latest_plan_(std::move(plan)),
       workers_(std::move(workers)),
       policy_(std::move(policy)),
       watchdog_(timeout) {
-  workers_->send(worker_messages::Start{std::move(plan)});
+  workers_->send(worker_messages::Start{latest_plan_});
   publish_plan();
 }
 
@@ -21,11 +22,17 @@ void Scheduler::receive(scheduler_messages::Submit& submit) {
 }
 
 void Scheduler::receive(Installation& installation) {
+  if (installed_ && installed_->absorb(installation)) {
+    return enqueue(stage_messages::Load{.programs = std::move(installation.programs),
+                                        .install_request = std::move(installation.for_peers),
+                                        .only_adds = true});
+  }
   enqueue(Barrier{[this](const Completion& /*completion*/) { lifecycle_.enter(Lifecycle::State::loading); }});
   load(std::move(installation));
 }
 
 void Scheduler::load(Installation installation) {
+  installed_.emplace(latest_plan_, installation);
   installation.source = [this, source = std::move(installation.source)](const StateTensor& tensor) {
     has_loaded_ = true;
     return source(tensor);
@@ -46,6 +53,7 @@ void Scheduler::receive(scheduler_messages::Replace& replace) {
     if (workers_->local().observer().annotates())
       range->emplace(trace::Label{"rebalance", trace::Activity::rebalance});
   }});
+  latest_plan_ = replace.plan;
   enqueue(moving(*workers_, std::move(replace.plan), replace.installation.programs,
                  [moved](Bytes bytes) { *moved = bytes; }));
   enqueue(Barrier{[this](const Completion& /*completion*/) { publish_plan(); }});
@@ -121,6 +129,7 @@ void Scheduler::abandon(Entry& entry) const {
   std::visit(Overloaded{[&](const Barrier& barrier) {
                           if (barrier.abandon) barrier.abandon(lifecycle_.error());
                         },
+                        [](const stage_messages::Load& /*load*/) {},
                         [&](const std::shared_ptr<ActiveInvocation>& active) {
                           active->invocation().fail(lifecycle_.error());
                         }},
@@ -157,7 +166,9 @@ void Scheduler::advance() {
   watch();
   refresh_reports();
   snapshot_.write([this](Statistics& statistics) {
-    const auto is_invocation = [](const Entry& entry) { return !std::holds_alternative<Barrier>(entry); };
+    const auto is_invocation = [](const Entry& entry) {
+      return std::holds_alternative<std::shared_ptr<ActiveInvocation>>(entry);
+    };
     statistics.queued_count = static_cast<int>(std::ranges::count_if(queue_, is_invocation));
     statistics.in_flight_count = in_flight_.batch_count();
   });
@@ -178,6 +189,13 @@ bool Scheduler::start(const Barrier& barrier) {
   } catch (...) {
     send(scheduler_messages::Failed{std::current_exception()});  // Ahead of the completion.
   }
+  return true;
+}
+
+/// A stage gets it ahead of the commands that need it, since its mailbox keeps the order.
+bool Scheduler::start(const stage_messages::Load& load) {
+  workers_->dispatch();
+  workers_->send(load);
   return true;
 }
 

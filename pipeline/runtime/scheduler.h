@@ -1,9 +1,9 @@
 #pragma once
 
 #include "pipeline/runtime/admission.h"
+#include "pipeline/runtime/installed.h"
 #include "pipeline/runtime/lifecycle.h"
 #include "pipeline/runtime/statistics_snapshot.h"
-#include "pipeline/runtime/transitions.h"
 #include "pipeline/runtime/watchdog.h"
 
 namespace troupe::pipeline {
@@ -69,7 +69,7 @@ class Scheduler final
   std::future<void> ending() { return lifecycle_.ending(); }
 
  private:
-  using Entry = std::variant<std::shared_ptr<ActiveInvocation>, Barrier>;
+  using Entry = std::variant<std::shared_ptr<ActiveInvocation>, Barrier, stage_messages::Load>;
 
   void receive(Installation& installation) override;
   void receive(scheduler_messages::Replace& replace) override;
@@ -90,6 +90,7 @@ class Scheduler final
   void advance();
   bool start(const std::shared_ptr<ActiveInvocation>& invocation);
   bool start(const Barrier& barrier);
+  bool start(const stage_messages::Load& load);
   void load(Installation installation);
   void publish_plan();
   void refresh_reports();
@@ -104,12 +105,14 @@ class Scheduler final
   void fail_pipeline(std::exception_ptr error, bool logs_waits);
   void enqueue_logging_waits();
 
+  Plan latest_plan_;  ///< The workers may not have reached it yet.
   std::unique_ptr<WorkerGroup> workers_;
   std::unique_ptr<AdmissionPolicy> policy_;
   Lifecycle lifecycle_;
   Watchdog watchdog_;
   StatisticsSnapshot snapshot_;
 
+  std::optional<Installed> installed_;
   std::deque<Entry> queue_;
   InFlight in_flight_{[this](std::uint64_t number) { send(scheduler_messages::Completed{number}); }};
   std::chrono::steady_clock::time_point last_batch_completed_;

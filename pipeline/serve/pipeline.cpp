@@ -64,9 +64,11 @@ class Pipeline::Implementation {
   /// A callback may be submitting, so the server goes only once callbacks know not to.
   ~Implementation() {
     stop_taking_requests();
+    is_destroyed_ = true;
     slots_.withdraw();
     posted_.flush();
     callbacks_.flush();
+    compiler_.flush();
     try {
       write_observations();
     } catch (const std::exception& error) {
@@ -182,18 +184,27 @@ class Pipeline::Implementation {
     };
     try {
       if (owes_plan_) load_for(inputs);
-      server_.submit(
-          {.inputs = readable(inputs),
-           .open_outputs = [results](const io::TensorTypes& types) { return results->open(types); },
-           .done = done,
-           .cancellation = std::move(options.cancellation),
-           .tag = std::move(options.tag),
-           .deadline = options.deadline,
-           .gpu_inputs = ready_on_gpus(inputs),
-           .gpu_outputs = ready_on_gpus(options.outputs)});
+      pipeline::Request request{
+          .inputs = readable(inputs),
+          .open_outputs = [results](const io::TensorTypes& types) { return results->open(types); },
+          .done = done,
+          .cancellation = std::move(options.cancellation),
+          .tag = std::move(options.tag),
+          .deadline = options.deadline,
+          .gpu_inputs = ready_on_gpus(inputs),
+          .gpu_outputs = ready_on_gpus(options.outputs)};
+      if (!server_.would_compile(request.inputs)) return server_.submit(std::move(request));
+      compiler_.post([this, request = std::move(request)] { compile_and_submit(request); });
     } catch (...) {
       done(std::current_exception());
     }
+  }
+
+  void compile_and_submit(const pipeline::Request& request) try {
+    if (is_destroyed_) throw Cancelled{"the pipeline was shut down"};
+    server_.submit(request);
+  } catch (...) {
+    request.done(std::current_exception());
   }
 
   void end_early(PostedRequest& request, const std::exception_ptr& error) {
@@ -232,9 +243,11 @@ class Pipeline::Implementation {
   std::mutex closing_mutex_;
   std::mutex posting_mutex_;  ///< What is posted before the pipeline closes is also queued before.
   std::atomic<bool> is_closing_ = false;
+  std::atomic<bool> is_destroyed_ = false;
   actors::Slots slots_{requests_in_flight_max};
   pipeline::SerialQueue callbacks_{"callbacks"};
   pipeline::SerialQueue posted_{"submitter"};
+  pipeline::SerialQueue compiler_{"compiler"};
   pipeline::Server server_{context_.model, context_.options, actors::threads(), context_.planner_io.hints(),
                            context_.membership.peers()};
   std::jthread watcher_;

@@ -17,8 +17,9 @@ Server::Server(std::shared_ptr<const graph::Model> model, PipelineOptions option
 }
 
 std::shared_ptr<const Executable> Server::prepare(const io::StoredTensors& inputs) {
+  const io::StoredTensors suited = suit_to_model(*model_, inputs);
   std::unique_lock lock{mutex_};
-  auto found = executable_for(suit_to_model(*model_, inputs));
+  auto found = executable_for(suited, lock);
   lock.unlock();
   engine_->drain();
   return found;
@@ -26,9 +27,9 @@ std::shared_ptr<const Executable> Server::prepare(const io::StoredTensors& input
 
 void Server::submit(Request request) {
   request.inputs = suit_to_model(*model_, request.inputs);
-  const std::lock_guard lock{mutex_};
+  std::unique_lock lock{mutex_};
   if (engine_) rebalancer_.review(engine_->statistics());
-  const auto found = executable_for(request.inputs);
+  const auto found = executable_for(request.inputs, lock);
   has_gpu_tensors_ |= !request.gpu_inputs.empty() || !request.gpu_outputs.empty();
   auto invocation = make_request_invocation(std::move(request), found, peers_ ? nullptr : &planner_->plan());
   engine_->submit(std::make_shared<RequestSubmission>(std::move(invocation), found, installed_));
@@ -93,7 +94,9 @@ std::shared_ptr<const Deployment> Server::deployment() const {
   return installed_;
 }
 
-std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors& inputs) {
+std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors& inputs,
+                                                         std::unique_lock<std::mutex>& lock) {
+  if (engine_ && !planner_->find(inputs)) compile_unlocked(inputs, lock);
   if (last_statistics_) throw Cancelled{"the pipeline is closed"};
   if (!planner_) {
     note_assumptions(*model_, inputs);
@@ -115,12 +118,36 @@ std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors
   return found;
 }
 
+/// Whatever needs more than a program, or has been overtaken by another plan, is left for the caller to redo.
+void Server::compile_unlocked(const io::StoredTensors& inputs, std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  const std::lock_guard compiling{compile_mutex_};
+  lock.lock();
+  if (planner_->find(inputs)) return;
+  const auto compile = planner_->compiler();
+  const int generation = plan_generation_;
+  lock.unlock();
+  std::optional<ServingPlanner::Entry> entry;
+  try {
+    entry = compile(inputs);
+  } catch (const DoesNotFit&) {  // NOLINT(bugprone-empty-catch): it needs other cuts.
+  }
+  lock.lock();
+  if (entry && generation == plan_generation_) planner_->deploy(*std::move(entry));
+}
+
+bool Server::would_compile(const io::StoredTensors& inputs) {
+  const io::StoredTensors suited = suit_to_model(*model_, inputs);
+  const std::lock_guard lock{mutex_};
+  return engine_ && !planner_->find(suited) && !installed_->programs.front()->calls_routines();
+}
+
 Installation Server::install_latest() {
   installed_ = planner_->deployment();
   return {installed_->programs,
           installed_->rings.arenas(),
           initial_state(model_),
-          {planner_->compile_requests()}};
+          {peers_ ? planner_->compile_requests() : std::vector<CompileRequest>{}}};
 }
 
 void Server::recut_for(const io::StoredTensors& inputs) {
@@ -140,6 +167,7 @@ Rebalancer::Proposal Server::proposal_of(ServingPlanner successor) {
             if (std::exchange(has_gpu_tensors_, false)) engine_->drain();
             const auto redirect = redirecting(planner_->redirects_to(successor), successor.deployment());
             planner_ = successor;
+            ++plan_generation_;
             engine_->replace({.plan = present().plan,
                               .installation = install_latest(),
                               .trigger = trigger,

@@ -9,8 +9,8 @@
 namespace troupe::pipeline {
 
 /// Serves a model. It plans for the first inputs that it sees, and compiles each new shape on the thread that
-/// brings it, so the devices never wait for that. A shape that does not fit the cuts moves them. Any thread
-/// may call it.
+/// brings it, under no lock that other requests take. A shape that does not fit the cuts moves them. Any
+/// thread may call it.
 class Server final : Immovable, Rebalancer::Subject {
  public:
   Server(std::shared_ptr<const graph::Model> model, PipelineOptions options,
@@ -24,6 +24,10 @@ class Server final : Immovable, Rebalancer::Subject {
   /// inputs that cannot be served, the request's `done` is not called.
   void submit(Request request);
 
+  /// Whether `submit` would first compile for these inputs, and later requests may pass them meanwhile. They
+  /// may not where stages of the user's count on their order.
+  bool would_compile(const io::StoredTensors& inputs);
+
   /// Plans for these devices, and returns while the pipeline goes over to them. Throws Refusal, and the
   /// present plan stays, if none fits.
   void set_devices(std::vector<Device> devices);
@@ -31,7 +35,7 @@ class Server final : Immovable, Rebalancer::Subject {
   /// Looks for a device that is slower than planned, as `submit` does. It is for waiting on a long request.
   void review();
 
-  /// Waits for nothing but a compilation under way. It is empty until there is a plan.
+  /// Waits for nothing but a change of plan. It is empty until there is a plan.
   Statistics statistics() const;
 
   /// Frees the devices. Its figures stay, but it takes no more requests.
@@ -53,7 +57,9 @@ class Server final : Immovable, Rebalancer::Subject {
   Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
   double predict_seconds(const Plan& plan) const override { return planner_->predict_largest(plan); }
 
-  std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs);
+  std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs,
+                                                   std::unique_lock<std::mutex>& lock);
+  void compile_unlocked(const io::StoredTensors& inputs, std::unique_lock<std::mutex>& lock);
   void recut_for(const io::StoredTensors& inputs);
   Rebalancer::Proposal proposal_of(ServingPlanner successor);
   Installation install_latest();
@@ -65,7 +71,9 @@ class Server final : Immovable, Rebalancer::Subject {
   std::shared_ptr<Peers> peers_;
   std::shared_ptr<Observer> observer_ = std::make_shared<Observer>(options_.observation);
 
+  std::mutex compile_mutex_;  ///< Taken first. With it, a shape is compiled only once.
   mutable std::mutex mutex_;
+  int plan_generation_ = 0;
   std::optional<ServingPlanner> planner_;
   bool has_gpu_tensors_ = false;  ///< Some request under this plan had, so it cannot go over to another.
   Rebalancer rebalancer_{*this, options_.slowdown_patience, peers_.get()};

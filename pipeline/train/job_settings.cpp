@@ -50,6 +50,7 @@ void for_each_setting(auto& onnx, auto& options, auto& training, const auto& vis
   visit("epochs", training.epochs);
   visit("shuffle", training.shuffle);
   visit("seed", training.seed);
+  visit("trim", training.trim);
   visit("checkpoint-every", training.checkpoints.every);
   visit("checkpoint-minutes", training.checkpoints.minutes);
   visit("keep", training.checkpoints.keep);

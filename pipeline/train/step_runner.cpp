@@ -72,13 +72,25 @@ std::future<StepResult> perform(Engine& engine, const Round& round, const TraceC
   return result;
 }
 
-InputSignature signature_of(const Examples& examples) {
-  InputSignature signature;
-  for (const auto& [name, tensor] : examples.tensors) {
-    signature.types[name] = tensor.type;
-    if (!examples.batch.has(name)) signature.values[name] = io::load(tensor);
-  }
-  return signature;
+CompileRequest request_for(const TrainingProblem& problem, const TrainingPlan& plan) {
+  CompileRequest request{.inputs = signature_of(problem.examples),
+                         .count = problem.choices.batch_size,
+                         .precision = problem.objective.precision(),
+                         .programs = plan.programs};
+  if (problem.evaluation) request.evaluation = signature_of(*problem.evaluation);
+  return request;
+}
+
+std::set<StateTensor> state_of(const Round& round) {
+  std::set<StateTensor> state;
+  for (const Part& part : round.global_order->parts)
+    state.insert(part.program->state.begin(), part.program->state.end());
+  return state;
+}
+
+void widen(std::vector<memory::Footprint>& arenas, const std::vector<memory::Footprint>& others) {
+  for (auto other = others.begin(); memory::Footprint & arena : arenas)
+    arena = std::ranges::max(arena, *other++, {}, &memory::Footprint::total);
 }
 
 Engine::Setup with_plan(Engine::Setup setup, Plan plan) {
@@ -97,20 +109,55 @@ StepRunner::StepRunner(Setup setup)
 
 Installation StepRunner::installation(StateSource source, bool resumes) const {
   Installation result{plan().programs, plan().arenas, std::move(source)};
-  if (!setup_.engine.peers) return result;
-  const auto& [examples, evaluation, choices, objective] = setup_.problem;
-  CompileRequest request{signature_of(examples), std::nullopt, choices.batch_size,
-                         objective.precision(),  false,        plan().programs};
-  if (evaluation) request.evaluation = signature_of(*evaluation);
-  result.for_peers = {{std::move(request)}, resumes ? objective.changed() : std::vector<bool>{}};
+  std::vector<CompileRequest>& requests = result.for_peers.compile_requests;
+  if (setup_.engine.peers) requests.push_back(request_for(setup_.problem, plan()));
+  if (resumes) result.for_peers.restored = setup_.problem.objective.changed();
+  for (const auto& entry : other_shapes_.entries()) {
+    const auto& [request, other] = *entry.compiled;
+    result.programs.insert(result.programs.end(), other.programs.begin(), other.programs.end());
+    widen(result.arenas, other.arenas);
+    if (setup_.engine.peers) requests.push_back(request);
+  }
   return result;
 }
 
+void StepRunner::install() { engine_.install(installation(initial_state(setup_.engine.model), false)); }
+
+bool StepRunner::takes(const Examples& batch) {
+  rebalancer_.review(statistics());  // Now, since a new plan forgets the other shapes.
+  return planned_signature_.matches(batch.tensors) || other_shapes_.find(batch.tensors);
+}
+
+void StepRunner::prepare(const TrainingProblem& problem) {
+  TrainingPlan next = problem.lay_out(plan().fit.plan);
+  // Otherwise a copy of a weight could go stale, or a moment of the optimizer's.
+  if (state_of(next.step) != state_of(plan().step))
+    refuse("with a batch of these shapes the model uses its weights in other ways than with the first batch");
+  const Fit beside{plan().fit.plan, footprints_of(plan().state, next.arenas, plan().fit.plan)};
+  if (beside.fits()) {
+    const Bytes size = host_bytes_of(next.programs);
+    CompileRequest request = request_for(problem, next);
+    other_shapes_.insert({problem.signature(),
+                          std::make_shared<const OtherShape>(OtherShape{std::move(request), std::move(next)}),
+                          size});
+    return install();
+  }
+  // A plan for fewer micro-batches would split the batches to come in another way.
+  if (next.step.rows.size() < plan().step.rows.size())
+    refuse_as_too_large(beside, "a batch of these shapes", "or start with such a batch");
+  TrainingProblem larger = problem;
+  larger.evaluation = setup_.problem.evaluation;
+  larger.choices.devices = plan().fit.plan.devices;
+  larger.choices.hints.slowdowns = plan().fit.plan.slowdowns;
+  rebalancer_.adopt(proposal_for(std::move(larger)), {Rebalance::Reason::shape});
+}
+
 std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, double learning_rate) {
-  rebalancer_.review(statistics());
   setup_.next_step = number + 1;
-  const Round& round = plan().step;
-  std::vector<Tensors> scales = plan().step_loss->scales(batch, round.rows);
+  const auto other = other_shapes_.find(batch.tensors);
+  const TrainingPlan& compiled = other ? other->plan : plan();
+  const Round& round = compiled.step;
+  std::vector<Tensors> scales = compiled.step_loss->scales(batch, round.rows);
   return perform(engine_, round, {TraceContext::Kind::step, number},
                  {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, learning_rate});
 }
@@ -129,7 +176,9 @@ Rebalancer::Proposal StepRunner::proposal_for(TrainingProblem problem) {
   return {next->fit.plan, [this, next, problem = std::move(problem)](const Trigger& trigger) {
             setup_.plan = std::move(*next);
             setup_.problem = problem;
+            planned_signature_ = problem.signature();
             by_evaluation_ = {};
+            other_shapes_ = {};
             engine_.replace({plan().fit.plan, installation(initial_state(setup_.engine.model), false),
                              trigger, setup_.next_step});
           }};
@@ -144,11 +193,11 @@ void StepRunner::prepare_evaluation(const Examples& examples) {
     next = std::make_shared<const TrainingPlan>(problem.lay_out(plan().fit.plan));
     if (!next->fit.fits())
       return rebalancer_.adopt(proposal_for(std::move(problem)), {Rebalance::Reason::shape});
-    by_evaluation_.insert({signature_of(examples), next});
+    by_evaluation_.insert({signature_of(examples), next, host_bytes_of(next->programs)});
   }
   setup_.plan = *next;
   setup_.problem = std::move(problem);
-  engine_.install(installation(initial_state(setup_.engine.model), false));
+  install();
 }
 
 double StepRunner::evaluate(const Examples& examples) {

@@ -31,7 +31,14 @@ class StepRunner final : Immovable, Rebalancer::Subject {
 
   const TrainingPlan& plan() const { return setup_.plan; }
 
-  /// Starts step `number`, counted from 0, which may overlap the one before. `batch` has one batch's rows.
+  /// Whether it is ready for batches like this.
+  bool takes(const Examples& batch);
+
+  /// Compiles for batches of another shape, and moves the cuts if they do not fit. Throws Refusal, and
+  /// changes nothing, if no plan fits.
+  void prepare(const TrainingProblem& problem);
+
+  /// Starts step `number`, counted from 0, which may overlap the one before. It `takes` the batch.
   std::future<StepResult> step(Examples batch, std::int64_t number, double learning_rate);
 
   /// Plans for these devices, which take over from the next step on. Throws Refusal, and the present plan
@@ -54,12 +61,23 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
   double predict_seconds(const Plan& plan) const override { return setup_.problem.lay_out(plan).fit.seconds; }
 
+  struct OtherShape {
+    CompileRequest request;
+    TrainingPlan plan;
+  };
+
+  void install();
   Rebalancer::Proposal proposal_for(TrainingProblem problem);
   void prepare_evaluation(const Examples& examples);
   Installation installation(StateSource source, bool resumes) const;
 
   Setup setup_;
-  ProgramCache<TrainingPlan> by_evaluation_;  ///< Under the present cuts.
+  InputSignature planned_signature_ = setup_.problem.signature();
+
+  // These are under the present cuts.
+  ProgramCache<TrainingPlan> by_evaluation_;
+  ProgramCache<OtherShape> other_shapes_;  ///< All are installed, beside the plan's own.
+
   Rebalancer rebalancer_{*this, setup_.slowdown_patience, setup_.engine.peers.get()};
   Engine engine_;
 };

@@ -178,18 +178,7 @@ class Trainer::Implementation {
   pipeline::Examples admit(const Tensors& batch) {
     const io::StoredTensors data = copied(batch);
     if (!has_batch_shapes_) job().define(data, false);
-    pipeline::Examples examples = job().examples_of(data);
-    const pipeline::TrainingProblem& problem = job_->problem();
-    for (const auto& [name, tensor] : problem.examples.tensors) {
-      TensorType type = tensor.type;
-      if (problem.examples.batch.has(name)) type.shape[0] = problem.choices.batch_size;
-      const auto found = examples.tensors.find(name);
-      if (found != examples.tensors.end() && found->second.type == type) continue;
-      refuse("{} was {} in the first batch, and is {} now; every batch must be alike",
-             quote(name == graph::labels_input ? job_->config().training.labels : name), to_string(type),
-             found != examples.tensors.end() ? to_string(found->second.type) : "missing");
-    }
-    return examples;
+    return job().examples_of(data);
   }
 
   void start() {

@@ -55,6 +55,21 @@ std::int64_t default_batch_size(const Batch& data, int micro_batches) {
 
 }  // namespace
 
+InputSignature signature_of(const Examples& examples) {
+  InputSignature signature;
+  for (const auto& [name, tensor] : examples.tensors) {
+    signature.types[name] = tensor.type;
+    if (!examples.batch.has(name)) signature.values[name] = io::load(tensor);
+  }
+  return signature;
+}
+
+InputSignature TrainingProblem::signature() const {
+  InputSignature result = signature_of(examples);
+  for (const std::string& name : examples.batch.inputs) result.types.at(name).shape[0] = choices.batch_size;
+  return result;
+}
+
 TrainingConfig::TrainingConfig(PipelineOptions pipeline_options, TrainingOptions training_options,
                                OnnxOptions onnx_options)
     : pipeline(std::move(pipeline_options)),

@@ -8,12 +8,17 @@
 
 namespace troupe::pipeline {
 
+InputSignature signature_of(const Examples& examples);
+
 /// All that a training plan is made from.
 struct TrainingProblem {
   Examples examples;  ///< All of the data, or one batch.
   std::optional<Examples> evaluation;
   TrainingChoices choices;
   Objective objective;
+
+  /// Of one batch.
+  InputSignature signature() const;
 
   TrainingPlan plan() const { return plan_training(objective, examples, evaluated(), choices); }
   TrainingPlan lay_out(const Plan& plan) const {

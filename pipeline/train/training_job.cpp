@@ -43,10 +43,13 @@ void TrainingJob::define(const io::StoredTensors& data, bool is_data_set,
   plan_.reset();
   const graph::Loss loss = config_.loss_for(data);
   Examples examples = config_.examples_of(*model_, data, loss);
-  const std::int64_t rows = is_data_set ? config_.training.batch_size : examples.batch.rows;
+  std::int64_t rows = is_data_set ? config_.training.batch_size : examples.batch.rows;
+  // A job may resume at a short batch, which must not cut the number of micro-batches for good.
+  if (!is_data_set && checkpointer_ && checkpointer_->resumes() && !examples.batch.inputs.empty())
+    rows = std::max(rows, checkpointer_->state().order.batch_size);
   problem_ = config_.problem_for(model_, std::move(examples), loss, rows);
   if (evaluation != nullptr) problem_->evaluation = examples_of(*evaluation);
-  data_check_.emplace(problem_->objective, problem_->examples, problem_->choices.batch_size, false);
+  shapes_ = {};
   initial_state_ = initial_state(model_);
   if (checkpointer_) initial_state_ = checkpointer_->identify(config_, *problem_, std::move(initial_state_));
 }
@@ -71,13 +74,32 @@ Examples TrainingJob::examples_of(const io::StoredTensors& data) const {
   return config_.examples_of(*model_, data, problem().objective.loss());
 }
 
-void TrainingJob::check_batch(const Examples& batch, const DataCheck::RowNumber& number) const {
-  data_check_->check(batch, 0, batch.batch.rows, number);
+void TrainingJob::check_batch(const Examples& batch, const DataCheck::RowNumber& number) {
+  shape_of(batch)->check.check(batch, 0, batch.batch.rows, number);
+}
+
+std::shared_ptr<const TrainingJob::BatchShape> TrainingJob::shape_of(const Examples& batch) {
+  if (auto known = shapes_.find(batch.tensors)) return known;
+  const InputSignature signature = signature_of(batch);
+  Examples stand_ins{signature.stand_ins(), batch.batch};
+  const Objective& first = problem_->objective;
+  const bool is_first = problem_->signature().matches(batch.tensors);
+  if (batch.batch.rows == 0) refuse("the batch has no rows");
+  TrainingProblem own =
+      is_first ? TrainingProblem{std::move(stand_ins), {}, problem_->choices, first}
+               : config_.problem_for(model_, std::move(stand_ins), first.loss(), batch.batch.rows);
+  if (own.objective.changed() != first.changed())
+    refuse("with a batch of these shapes the model trains other weights than with the first batch");
+  DataCheck check{own.objective, batch, batch.batch.rows, false};
+  auto shape = std::make_shared<const BatchShape>(BatchShape{std::move(own), std::move(check)});
+  shapes_.insert({signature, shape, 1_KiB * model_->nodes.size()});
+  return shape;
 }
 
 void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_count) {
   const double rate = config_.learning_rate_at(steps_started(), step_count);
   StepRunner& runner = start();
+  if (!runner.takes(batch)) runner.prepare(shape_of(batch)->problem);
   if (under_way_.empty()) last_finished_ = std::chrono::steady_clock::now();
   under_way_.push_back(runner.step(std::move(batch), steps_started(), rate));
 }

@@ -33,7 +33,7 @@ class TrainingJob : Immovable {
   bool has_failed() const { return failure_ != nullptr; }
 
   /// Settles the loss and what is trained. It may be called again until a step is taken. With `is_data_set`
-  /// the batches will be drawn from `data`, and otherwise they will be like it.
+  /// the batches will be drawn from `data`, and otherwise it is the first of them.
   void define(const io::StoredTensors& data, bool is_data_set, const io::StoredTensors* evaluation = nullptr);
 
   /// Plans what has been defined, and loads no device.
@@ -48,9 +48,10 @@ class TrainingJob : Immovable {
   Examples examples_of(const io::StoredTensors& data) const;
 
   /// Throws BadData, naming the row, for a batch that would spoil the weights.
-  void check_batch(const Examples& batch, const DataCheck::RowNumber& number = std::identity{}) const;
+  void check_batch(const Examples& batch, const DataCheck::RowNumber& number = std::identity{});
 
-  /// Starts the next step. `step_count` is the whole job's, if it is known.
+  /// Starts the next step, on a batch of any shape that fits. `step_count` is the whole job's, if it is
+  /// known.
   void start_step(Examples batch, std::optional<std::int64_t> step_count);
 
   /// Waits until only `left` are under way. Throws Error for a loss that is not finite.
@@ -69,6 +70,12 @@ class TrainingJob : Immovable {
   Report report(double other_seconds = 0);
 
  private:
+  struct BatchShape {
+    TrainingProblem problem;  ///< It holds none of the data.
+    DataCheck check;
+  };
+
+  std::shared_ptr<const BatchShape> shape_of(const Examples& batch);
   graph::TrainedBytes trained_bytes(graph::ParameterIndex index);
 
   std::shared_ptr<const graph::Model> model_;
@@ -79,7 +86,7 @@ class TrainingJob : Immovable {
   std::optional<Checkpointer> checkpointer_;
 
   std::optional<TrainingProblem> problem_;
-  std::optional<DataCheck> data_check_;
+  ProgramCache<BatchShape> shapes_;
   StateSource initial_state_;
   std::optional<TrainingPlan> plan_;  ///< The first.
   std::optional<StepRunner> runner_;

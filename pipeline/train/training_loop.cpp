@@ -49,6 +49,7 @@ TrainingLoop::TrainingLoop(TrainingJob& job, const io::StoredTensors& data,
   job.define(data, true, evaluation);
   const TrainingProblem& problem = job.problem();
   config.check_loss_is_clear(examples(), problem.objective.loss());
+  if (!config.training.trim.empty()) trimmer_.emplace(problem.objective, examples(), config.training.trim);
   if (Checkpointer* checkpointer = job.checkpointer()) {
     checkpointer->identify_data(examples());
     data_position_ = checkpointer->state().data_position;
@@ -114,11 +115,13 @@ TrainingLoop::Ending TrainingLoop::take_steps() {
   return Ending::finished;
 }
 
-Examples TrainingLoop::next_batch(Batches& batches) const {
+Examples TrainingLoop::next_batch(Batches& batches) {
   const std::int64_t position = batches.position();
   Examples batch = examples();
   batch.batch.rows = batch_size();
-  for (const auto& [name, tensor] : batches.next())
+  Tensors rows = batches.next();
+  if (trimmer_) trimmer_->trim(rows);
+  for (const auto& [name, tensor] : rows)
     (batch.tensors[name] = io::stored(tensor)).origin = examples().tensors.at(name).origin;
   job_.check_batch(batch, [&](std::int64_t row) { return batches.row_at(position + row); });
   return batch;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pipeline/train/training_job.h"
+#include "pipeline/train/trimming.h"
 #include "troupe/trainer.h"
 
 namespace troupe::pipeline {
@@ -27,7 +28,7 @@ class TrainingLoop : Immovable {
   std::int64_t count_steps() const;
 
   Ending take_steps();
-  Examples next_batch(Batches& batches) const;
+  Examples next_batch(Batches& batches);
   void finish_steps(std::size_t left, bool tells = true);
   void evaluate();
   void write_checkpoint(Ending ending);
@@ -36,6 +37,7 @@ class TrainingLoop : Immovable {
 
   TrainingJob& job_;
   FitOptions options_;
+  std::optional<Trimmer> trimmer_;
   std::int64_t data_position_ = 0;  ///< Batches::position after the steps that are done.
   std::int64_t step_count_ = 0;
 };

@@ -202,7 +202,7 @@ TEST(Training, FollowsTheUsersSourceAndRates) {
   EXPECT_THAT(floats_of(trainer.model().weight("w")), ElementsAre(-2.5));
   EXPECT_THAT(floats_of(one_weight().weight("w")), ElementsAre(1));
 
-  EXPECT_REFUSAL("\"x\" was float32[2, 1] in the first batch", trainer.step(column({1})));
+  EXPECT_REFUSAL("\"x\"", trainer.step({{"x", Tensor::of<float>({1, 2}, {1, 1})}}));
   trainer.set_devices(on_hosts(3).devices);
   EXPECT_EQ(trainer.step(column({2, 2})), -5);
   EXPECT_EQ(trainer.statistics().back().device, 2);

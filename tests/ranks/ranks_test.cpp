@@ -138,6 +138,23 @@ TEST(AcrossRanks, EvaluationIsCompiledOnEveryRankWhenItIsAskedFor) {
   EXPECT_EQ(shared, alone);
 }
 
+TEST(AcrossRanks, BatchesOfOtherShapesAreCompiledOnEveryRank) {
+  const SharedModel model = graph::random_model(2);
+  const auto losses_on = [&](std::string_view devices, const std::shared_ptr<Peers>& peers) {
+    TrainingJob job{model, short_config(devices), peers};
+    job.define(stored_all(graph::random_batch(2, 10)), false);
+    for (const std::int64_t rows : {10, 7, 3, 10, 21, 7}) {
+      job.start_step(job.examples_of(stored_all(graph::random_batch(2, rows))), std::nullopt);
+      job.finish_steps(1);
+    }
+    job.finish_steps(0);
+    return job.history().losses;
+  };
+  leading(2, training_follower(model, short_config("cpu,cpu")), [&](const std::shared_ptr<Peers>& peers) {
+    EXPECT_EQ(losses_on("cpu,cpu", peers), losses_on("cpu", nullptr));
+  });
+}
+
 TEST(AcrossRanks, RefusesWhatDoesNotSuitTheRanks) {
   on_ranks(3, [](RankGroup& group, int rank) {
     EXPECT_REFUSAL(R"(disagree on --seed: rank 2 has "1", and rank 0 has "0")",

@@ -10,6 +10,22 @@ Bytes Transfer::size() const {
   return total;
 }
 
+bool Program::calls_routines() const {
+  return std::ranges::any_of(tasks, [](const Task& task) {
+    return std::ranges::any_of(task.instructions,
+                               [](const Instruction& one) { return one.call.routine != nullptr; });
+  });
+}
+
+Bytes Program::host_bytes() const {
+  constexpr Bytes for_an_instruction = 2_KiB;
+  Bytes total;
+  // The executors hold the literals again.
+  for (const Task& task : tasks)
+    total += for_an_instruction * task.instructions.size() + Bytes{task.literals.size()} * 2;
+  return total;
+}
+
 std::span<const int> Program::tasks_of(int stage, Pass pass) const {
   const std::span<const int> own = tasks_of_stage[stage];
   if (pass == Pass::backward) return own.subspan(1);

@@ -115,6 +115,12 @@ struct Program {
 
   /// The tasks that do a pass. B is both I and W on a stage that has them.
   std::span<const int> tasks_of(int stage, Pass pass) const;
+
+  /// Whether it runs code of the user's.
+  bool calls_routines() const;
+
+  /// Roughly what it and its prepared kernels take of the host's memory.
+  Bytes host_bytes() const;
 };
 
 using SharedProgram = std::shared_ptr<const Program>;

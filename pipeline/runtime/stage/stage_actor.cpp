@@ -146,22 +146,34 @@ void StageActor::receive(stage_messages::Load& load) {
     trace::name_stage(stage_, category());
     range.emplace(trace::Label{fmt::format("{} load", stage_), trace::Activity::load, stage_});
   }
+  if (load.only_adds) return add_executors(load.programs);
   DeviceActor::Resources& resources = device_.resources();
   if (!faults_) {
     faults_ = resources.backend->allocate_staging(Bytes{sizeof(kernels::Fault)} * environment_.in_flight_max);
     std::uninitialized_value_construct_n(reinterpret_cast<kernels::Fault*>(faults_.get()),
                                          environment_.in_flight_max);
   }
-  if (resources.backend->device().kind == DeviceKind::cuda && memory::cuda::uses_fast_paths())
+  const std::set kept(load.programs.begin(), load.programs.end());
+  const bool drops_any =
+      std::erase_if(executors_, [&](const auto& entry) { return !kept.contains(entry.first); }) > 0;
+  // A graph knows its task and its memory by their addresses.
+  const bool has_moved = std::exchange(captured_arena_, share().arena.data()) != share().arena.data();
+  if (resources.backend->device().kind == DeviceKind::cuda && memory::cuda::uses_fast_paths() &&
+      (!cuda_graphs_ || drops_any || has_moved))
     cuda_graphs_.emplace();
-  std::erase_if(executors_,
-                [&](const auto& entry) { return std::ranges::count(load.programs, entry.first) == 0; });
   settle_state(load);
-  for (const SharedProgram& program : load.programs) {
-    executors_.try_emplace(program, program, stage_, state_,
-                           Executor::Tools{environment_.model, *resources.backend, *resources.library});
-  }
+  add_executors(load.programs);
   resources.compute.stream().synchronize();
+}
+
+void StageActor::add_executors(const std::vector<SharedProgram>& programs) {
+  const Executor::Tools tools{environment_.model, *device_.resources().backend, *device_.resources().library};
+  for (const SharedProgram& program : programs) {
+    if (executors_.contains(program)) continue;
+    auto executor = std::make_unique<const Executor>(program, stage_, state_, tools);
+    const std::lock_guard lock{executors_mutex_};
+    executors_.emplace(program, std::move(executor));
+  }
 }
 
 /// Reads in what is missing, and puts each tensor into the order that suits all the programs.

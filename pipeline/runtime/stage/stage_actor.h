@@ -1,5 +1,7 @@
 #pragma once
 
+#include <shared_mutex>
+
 #include "pipeline/compile/compile_request.h"
 #include "pipeline/runtime/stage/cuda_graph_cache.h"
 #include "pipeline/runtime/stage/detached_state.h"
@@ -19,6 +21,7 @@ struct Load {
   StateSource source;
   actors::Completion completion;
   InstallRequest install_request;
+  bool only_adds = false;  ///< No program goes and no state comes, so work may be under way.
 };
 
 struct Download {
@@ -77,6 +80,7 @@ class StageActor final
   void receive(stage_messages::Unload& unload) override;
 
   std::string category() const;
+  void add_executors(const std::vector<SharedProgram>& programs);
   void settle_state(const stage_messages::Load& load);
   void load_state(const StateTensor& tensor, const StateSource& source);
   void prepare_task(Work& work, Stopwatch::Time received);
@@ -88,8 +92,11 @@ class StageActor final
   void prepare_transfer(Work& work);
   void check(kernels::Fault& fault, const Command& command) const;
 
-  // Streams call these too. What they find changes only while no work is under way.
-  const Executor& executor_of(const Command& command) const { return executors_.at(command.part->program); }
+  // Streams call these too. What they find goes only while no work is under way.
+  const Executor& executor_of(const Command& command) const {
+    const std::shared_lock lock{executors_mutex_};
+    return *executors_.at(command.part->program);
+  }
   DeviceActor::Share& share() { return device_.resources().shares.at(environment_.plan.rank_of(stage_)); }
 
   kernels::Fault* fault_of(const Command& command) const {
@@ -106,8 +113,10 @@ class StageActor final
   WorkTracer tracer_;
   StageState state_;
   memory::Footprint state_footprint_;
-  std::map<SharedProgram, Executor> executors_;
+  mutable std::shared_mutex executors_mutex_;
+  std::map<SharedProgram, std::unique_ptr<const Executor>> executors_;
   std::optional<CudaGraphCache> cuda_graphs_;  ///< On a GPU.
+  const std::byte* captured_arena_ = nullptr;  ///< Where the arena was for those.
   memory::Allocation faults_;                  ///< One for each batch in flight.
   Stopwatch stopwatch_;
   kernels::CallCounts calls_;

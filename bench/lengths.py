@@ -1,0 +1,72 @@
+"""Serves single sentences of 5 to 256 tokens from 8 threads, beside ONNX Runtime at its best setting.
+
+pip install -r examples/requirements.txt
+python bench/lengths.py
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
+
+import huggingface_hub
+import numpy as np
+import onnxruntime
+
+import command
+
+SENTENCES = 1000
+CALLERS = 8
+CORES = len(os.sched_getaffinity(0))
+
+
+def time_peer(model: str, ids: np.ndarray, lengths: np.ndarray, threads: int) -> tuple[float, float]:
+    """The seconds, and the sum of each output's first number."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options)
+
+    def answer(row: int) -> float:
+        tokens = ids[row : row + 1, : lengths[row]]
+        feed = {
+            "input_ids": tokens,
+            "attention_mask": np.ones_like(tokens),
+            "token_type_ids": np.zeros_like(tokens),
+        }
+        return float(session.run(None, feed)[0].flat[0])
+
+    answer(0)
+    with ThreadPoolExecutor(CALLERS) as callers:
+        start = time.perf_counter()
+        total = sum(callers.map(answer, range(SENTENCES)))
+        return time.perf_counter() - start, total
+
+
+def main() -> None:
+    model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    random = np.random.default_rng(0)
+    ids, lengths = random.integers(1000, 30000, (SENTENCES, 256)), random.integers(5, 257, SENTENCES)
+    peer_seconds, expected = min(time_peer(model, ids, lengths, threads) for threads in {1, CORES})
+
+    with tempfile.TemporaryDirectory() as scratch:
+        sentences = Path(scratch, "sentences.npz")
+        np.savez(sentences, input_ids=ids, lengths=lengths)
+        program = command.PROGRAM.parent / "bench/lengths_bench"
+        arguments = [program, model, sentences, ",".join(["cpu"] * CORES), 1, CALLERS]
+        done = subprocess.run([str(one) for one in arguments], check=True, stdout=subprocess.PIPE, text=True)
+    cold, warm, total = map(float, done.stdout.split())
+    if not np.isclose(total, expected, rtol=1e-4):
+        sys.exit(f"the answers differ: they add up to {total}, and ONNX Runtime's to {expected}")
+    print(f"ONNX Runtime: {SENTENCES / peer_seconds:.1f} requests/s")
+    for name, seconds in (("from a cold start", cold), ("with every length compiled", warm)):
+        print(f"troupe, {name}: {SENTENCES / seconds:.1f} requests/s, {peer_seconds / seconds:.2f} times")
+
+
+if __name__ == "__main__":
+    main()
