@@ -85,8 +85,10 @@ Status demo_command(const Arguments& arguments) {
   PipelineOptions options = arguments.pipeline;
   if (options.devices.empty() && options.devices_file.empty()) options.devices = parse_devices(demo_devices);
   const std::vector<Device> devices = inspect_devices(options).devices;
-  if (!std::exchange(options.devices_file, {}).empty())
-    options.devices = devices;  // A pipe is read only once.
+  if (!options.devices_file.empty() && !is_regular_file(options.devices_file)) {
+    options.devices = devices;  // A pipe can be read only once.
+    options.devices_file.clear();
+  }
 
   const Corpus corpus{demo_text};
   std::mt19937_64 random;

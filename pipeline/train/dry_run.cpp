@@ -9,6 +9,7 @@
 #include "pipeline/plan/fit_suggestions.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/train/training_config.h"
+#include "pipeline/train/trimming.h"
 #include "troupe/planning.h"
 
 namespace troupe {
@@ -62,7 +63,10 @@ struct DryRun {
     Examples examples = config.examples_of(*context.model, tensors, loss);
     const bool takes_all = is_one_batch && config.training.batch_size == 0 && !examples.batch.fixed_rows;
     const std::int64_t rows = takes_all ? examples.batch.rows : config.training.batch_size;
-    return config.problem_for(context.model, std::move(examples), loss, rows);
+    TrainingProblem given = config.problem_for(context.model, std::move(examples), loss, rows);
+    if (!config.training.trim.empty())  // Refuses what training would.
+      std::ignore = Trimmer{given.objective, given.examples, config.training.trim};
+    return given;
   }
 
   PlanSummary plan() {
