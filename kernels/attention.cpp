@@ -51,9 +51,11 @@ const Attention* attention_of(const Call& call) {
   return gradient != nullptr ? &gradient->attention : std::get_if<Attention>(&call.primitive);
 }
 
+std::size_t mask_input(const Call& call) { return std::holds_alternative<Attention>(call.primitive) ? 3 : 5; }
+
 const Operand* mask_of(const Call& call) {
-  const std::size_t required = std::holds_alternative<Attention>(call.primitive) ? 3 : 5;
-  return call.inputs.size() > required ? &call.inputs.back() : nullptr;
+  const std::size_t input = mask_input(call);
+  return call.inputs.size() > input + (attention_of(call)->dropout ? 1 : 0) ? &call.inputs[input] : nullptr;
 }
 
 }  // namespace troupe::kernels

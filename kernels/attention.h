@@ -44,7 +44,8 @@ struct AttentionSizes {
 /// The settings of an Attention or an AttentionGradient, and null for any other call.
 const Attention* attention_of(const Call& call);
 
-/// The last input of either, if that is a mask.
+/// Which input of either a mask would be, and that input, or null if there is none.
+std::size_t mask_input(const Call& call);
 const Operand* mask_of(const Call& call);
 
 }  // namespace troupe::kernels

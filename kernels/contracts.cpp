@@ -49,7 +49,11 @@ bool may_overwrite(const Call& call, std::size_t input) {
   }
   if (is_any_of<Unary, Binary, Select, Chain, SoftmaxGradient, NormalizeGradient>(call)) return true;
   if (is_any_of<MatMul>(call)) return input == 2;
-  return input == 0 && is_any_of<Scatter, Softmax, Normalize, AttentionWeights, LogLikelihoodGradient>(call);
+  if (const auto* grouped = std::get_if<GroupedMatMul>(&call.primitive))
+    return input == 3 && !grouped->quantization;
+  return input == 0 &&
+         is_any_of<Scatter, Softmax, Normalize, AttentionWeights, AttentionDropout, LogLikelihoodGradient>(
+             call);
 }
 
 std::optional<Chain::Link> as_link(const Call& call, std::size_t position) {

@@ -49,7 +49,7 @@ class PlainAttention : public PartList {
     const Piece values = matrices(own_rows(Piece::of_input(call_, 2)), /*is_needed=*/query == 0);
     if (is_forward_) {
       const Piece weights = weigh(query_matrices(0), keys);
-      deliver(multiply(weights, values), own_queries(output(sizes_.result(), 0)));
+      deliver(multiply(dropped(weights), values), own_queries(output(sizes_.result(), 0)));
     } else {
       differentiate(keys, values);
     }
@@ -57,20 +57,42 @@ class PlainAttention : public PartList {
 
   Piece weigh(const Piece& queries, const Piece& keys) {
     const Piece stack = multiply(queries, keys.swapped(2, 3));
-    const Shape& shape = stack.operand.shape;
-    const std::int64_t count = shape[2] / sizes_.group();
-    std::vector inputs{stack.reshaped({shape[0], sizes_.heads, count, sizes_.keys})};
+    std::vector inputs{by_heads(stack)};
     if (mask_of(call_) != nullptr)
-      inputs.push_back(own_queries(Piece::of_input(call_, call_.inputs.size() - 1)).swapped(1, 2));
+      inputs.push_back(own_queries(Piece::of_input(call_, mask_input(call_))).swapped(1, 2));
     Attention shifted = attention_;
     if (shifted.diagonal) *shifted.diagonal += query_;
     if (keeps_statistics()) {
-      const Piece own = add(AttentionWeights{shifted, /*gives_statistics=*/true}, inputs,
-                            reserve({ElementType::float32, {shape[0], sizes_.heads, count}}));
+      const Shape& shape = inputs.front().operand.shape;
+      const Piece own = add(AttentionWeights{shifted, AttentionWeights::Result::statistics}, inputs,
+                            reserve({ElementType::float32, {shape.begin(), shape.end() - 1}}));
       add(Cast{}, {own.swapped(1, 2)}, own_queries(statistics()));
     }
     add(AttentionWeights{shifted}, inputs, inputs.front());
     return stack;
+  }
+
+  /// In place.
+  Piece dropped(const Piece& stack) {
+    if (!attention_.dropout) return stack;
+    const Strides strides = dense_strides(Shape{sizes_.batch, sizes_.heads, sizes_.queries, sizes_.keys});
+    add(AttentionDropout{*attention_.dropout, strides, row_ * strides[0] + query_ * strides[2]},
+        {by_heads(stack), Piece::of_input(call_, call_.inputs.size() - 1)}, by_heads(stack));
+    return stack;
+  }
+
+  Piece through_cap(const Piece& gradient, const Piece& queries, const Piece& keys) {
+    if (attention_.soft_cap == 0) return gradient;
+    Piece stack = multiply(queries, keys.swapped(2, 3));
+    add(AttentionWeights{attention_, AttentionWeights::Result::cap_gradient},
+        {by_heads(stack), by_heads(gradient)}, by_heads(stack));
+    return stack;
+  }
+
+  /// Scores as [batch, heads, queries, keys].
+  Piece by_heads(const Piece& stack) const {
+    const Shape& shape = stack.operand.shape;
+    return stack.reshaped({shape[0], sizes_.heads, shape[2] / sizes_.group(), sizes_.keys});
   }
 
   void differentiate(const Piece& keys, const Piece& values) {
@@ -79,8 +101,9 @@ class PlainAttention : public PartList {
     const Piece queries = query_matrices(0);
     const Piece weights = weigh(queries, keys);
     const Piece result_gradient = query_matrices(4);
-    const Piece scores = multiply(result_gradient, values.swapped(2, 3));
-    add(SoftmaxGradient{.factor = attention_.scale}, {weights, scores}, scores);
+    Piece scores = dropped(multiply(result_gradient, values.swapped(2, 3)));
+    scores = through_cap(add(SoftmaxGradient{.factor = attention_.scale}, {weights, scores}, scores), queries,
+                         keys);
 
     const auto gradient_of = [&](std::size_t input) {
       return output(sizes_.operand(input), sizes_.gradient_offset(input));
@@ -91,7 +114,7 @@ class PlainAttention : public PartList {
     };
     deliver(multiply(scores, keys), own_queries(gradient_of(0)));
     sum_up(scores.swapped(2, 3), queries, keys_gradient, 1);
-    sum_up(weights.swapped(2, 3), result_gradient, values_gradient, 2);
+    sum_up(dropped(weights).swapped(2, 3), result_gradient, values_gradient, 2);
   }
 
   bool keeps_statistics() const { return is_forward_ && attention_.keeps_statistics; }

@@ -95,6 +95,9 @@ struct Select {};
 /// but 0 is true.
 struct Cast {};
 
+/// (x) with its bits unchanged, as another element type of the same width.
+struct Bitcast {};
+
 /// () gives 0, 1, 2, ... in row-major order.
 struct Iota {};
 
@@ -155,6 +158,13 @@ struct Scan {
 struct Sort {
   std::int64_t axis = 0;
   bool descending = false;
+};
+
+/// (float32 boxes [lines, n, 4], int64 counts [lines, 1]) goes through each line's first `count` boxes, and
+/// keeps those whose intersection over union with each kept so far is at most `threshold`. A box is its least
+/// corner and then its greatest. It gives the first positions kept, as int64 [lines, any], and then -1.
+struct Suppress {
+  double threshold = 0;
 };
 
 /// What a product or a convolution applies to its sums, last of all. It is set only after differentiation.
@@ -224,6 +234,23 @@ struct Dequantize {
   std::int64_t block = 1;
 };
 
+/// Multiplies each row by the matrix of its group, as a mixture of experts does. Groups are int64 [m, 1], and
+/// one out of range has a matrix of zeros. All else is of one floating type.
+struct GroupedMatMul {
+  enum class Pass : std::uint8_t {
+    forward,  ///< (left [m, k], groups, matrices [g, k, n]) gives the result [m, n].
+
+    /// (left, groups, result, optional addend) gives the matrices. The output may be the same memory as a
+    /// dense addend, which accumulates.
+    weight_gradient,
+  };
+
+  Pass pass = Pass::forward;
+
+  /// If it is set, its three inputs stand for the transposed matrices [g, n, k], with blocks along k.
+  std::optional<Dequantize> quantization;
+};
+
 /// (y, dy) gives `factor` times the gradient of the input of the Softmax whose result is y.
 struct SoftmaxGradient {
   bool logarithm = false;
@@ -248,6 +275,13 @@ struct LogLikelihoodGradient {
   LogLikelihood likelihood;
 };
 
+/// Zeroes each element whose random number is below `ratio`, and multiplies the others by `factor`.
+struct Dropout {
+  Random random;
+  double ratio = 0;
+  double factor = 1;
+};
+
 /// (queries [batch, m, heads, d], keys [batch, n, key heads, d], values [batch, n, key heads, e], optional
 /// mask [batch, m, heads, n]) gives softmax(scale * queries * transpose(keys) + mask) * values for each head,
 /// as [batch, m, heads, e]. Neighbouring heads share a key head. A query whose scores are all minus infinity
@@ -259,6 +293,12 @@ struct Attention {
   /// Makes the output a flat record: the result, and then the bits of each query's log-sum-exp in float32.
   /// kernels/attention.h has the layout.
   bool keeps_statistics = false;
+
+  double soft_cap =
+      0;  ///< If positive, a scaled score s becomes soft_cap * tanh(s / soft_cap), before the mask.
+
+  /// Of the softmax, as [batch, heads, m, n]. Its key is one more input, the last.
+  std::optional<Dropout> dropout;
 };
 
 /// (queries, keys, values, record, the result's gradient, optional mask) gives the gradients of the first
@@ -267,11 +307,23 @@ struct AttentionGradient {
   Attention attention;
 };
 
-/// (scores [batch, heads, m, n], optional mask of that shape) gives the softmax of an Attention or, with
-/// `gives_statistics`, its log-sum-exp in float32.
+/// The steps of an Attention between its products. Scores are [batch, heads, m, n].
 struct AttentionWeights {
+  enum class Result : std::uint8_t {
+    softmax,       ///< Of (scores, optional mask).
+    statistics,    ///< Its log-sum-exp, in float32.
+    cap_gradient,  ///< (scores, dy) gives dy times the slope of the soft cap.
+  };
+
   Attention attention;
-  bool gives_statistics = false;
+  Result result = Result::softmax;
+};
+
+/// (x, key) applies a Dropout to part of a tensor, in which x lies from `first` on with these strides.
+struct AttentionDropout {
+  Dropout dropout;
+  Strides strides;
+  std::int64_t first = 0;
 };
 
 /// Elementwise calls in one pass, over types that are computed in float32 and booleans. A running value
@@ -316,6 +368,6 @@ using Primitive =
     std::variant<Unary, Binary, Select, Cast, Iota, Random, Pad, Concat, Gather, Scatter, Reduce, ArgReduce,
                  Scan, Sort, MatMul, Convolution, Pool, Softmax, Normalize, Dequantize, SoftmaxGradient,
                  NormalizeGradient, LogLikelihood, LogLikelihoodGradient, Attention, AttentionGradient,
-                 AttentionWeights, Chain, Update>;
+                 AttentionWeights, Chain, Update, Bitcast, Suppress, GroupedMatMul, AttentionDropout>;
 
 }  // namespace troupe::kernels

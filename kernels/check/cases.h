@@ -38,7 +38,7 @@ struct Case {
 
 std::vector<Case> make_cases(std::uint64_t seed);
 
-/// The part of them for Attention, Chain, LogLikelihood and the gradients along rows.
+/// The part of them for attention, experts, boxes, chains, likelihoods and the gradients along rows.
 void add_fused_cases(std::vector<Case>& cases, std::uint64_t seed);
 
 /// An element of a dense tensor, of any type.

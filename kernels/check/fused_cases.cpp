@@ -26,6 +26,8 @@ struct AttentionTrial {
   std::optional<std::int64_t> diagonal;
   Masking masking = Masking::none;
   std::optional<ElementType> mask_element;  ///< If not that of the others.
+  double soft_cap = 0;
+  std::optional<Dropout> dropout;
 };
 
 class FusedCaseMaker {
@@ -39,6 +41,14 @@ class FusedCaseMaker {
       add_attention(element, {{2, 5, 2, 7}, {2, 9, 1, 3}, -2, Masking::bias});
       add_attention(element, {{2, 1, 6, 8}, {2, 37, 2, 8}, 30, Masking::padding});
       add_attention(element, {{1, 27, 2, 16}, {1, 27, 2, 16}, 0});
+      const Dropout dropout{{7, 100}, 0.25, 4.0 / 3};
+      add_attention(element, {{2, 29, 4, 8}, {2, 40, 2, 8}, 11, Masking::none, {}, 1.5});
+      add_attention(element, {{2, 1, 4, 8}, {2, 70, 2, 8}, {}, Masking::padding, {}, 0, dropout});
+      add_attention(element, {{2, 29, 2, 8}, {2, 40, 1, 8}, 3, Masking::bias, {}, 1.5, dropout});
+      add("AttentionDropout", AttentionDropout{dropout, {90, 30, 6, 1}, 12},
+          {any(element, {2, 3, 2, 6}), key()}, {element, {2, 3, 2, 6}}, 0);
+      add_grouped(element, {1, 5, 3}, 4);
+      add_grouped(element, {37, 70, 133}, 5);
       if (element != float64) add_chains(element);
     }
     // What a GPU leaves to cuDNN.
@@ -50,6 +60,11 @@ class FusedCaseMaker {
     add_attention(bfloat16, {{2, 5, 3, 16}, {2, 16, 3, 8}, std::nullopt, Masking::bias});
     for (const ElementType element : {float32, float16, bfloat16}) add_rows(element, {9, 67}, Spread::dense);
     add_rows(float32, {70, 132});
+    add_grouped(float32, {400, 260, 20}, 1);
+    add_grouped(float32, {5, 20, 1100}, 2);
+    add_grouped(float32, {0, 4, 3}, 2);
+    add_suppression();
+    add("Bitcast", Bitcast{}, {any(float32, {3, 5})}, {int32, {3, 5}}, 0);
     add_attention(float32, {{2, 31, 2, 8}, {2, 75, 1, 33}, std::nullopt, Masking::padding});
     add_attention(float32, {{1, 259, 1, 4}, {1, 20, 1, 2}, -100});
   }
@@ -119,12 +134,13 @@ class FusedCaseMaker {
 
   void add_attention(ElementType element, const AttentionTrial& trial) {
     const AttentionSizes sizes{element, trial.queries, trial.values};
-    Attention attention{0.4, trial.diagonal};
+    Attention attention{0.4, trial.diagonal, false, trial.soft_cap, trial.dropout};
     std::vector<Sample> inputs;
     for (const std::size_t input : {0, 1, 2})
       inputs.push_back(any(element, sizes.operand(input).shape, {-2, 2}));
     if (trial.masking != Masking::none)
       inputs.push_back(mask_for(sizes, trial.masking, trial.mask_element.value_or(element)));
+    if (trial.dropout) inputs.push_back(key());
     add("Attention", attention, inputs, sizes.result(), 2);
 
     attention.keeps_statistics = true;
@@ -141,6 +157,54 @@ class FusedCaseMaker {
     const Shape scores{sizes.batch, sizes.heads, sizes.queries, sizes.keys};
     add("AttentionWeights", AttentionWeights{attention},
         {any(element, scores, {-9, 9}), any(element, scores)}, {element, scores}, 0.1);
+  }
+
+  static Sample key() { return Sampler::of(ElementType::int64, {5, 9, 2}); }
+
+  /// `sizes` are the rows, the depth and the columns. Some rows have groups that are out of range.
+  void add_grouped(ElementType element, const Shape& sizes, std::int64_t count) {
+    const std::int64_t rows = sizes[0];
+    const TensorType matrices{element, {count, sizes[1], sizes[2]}};
+    const TensorType result{element, {rows, sizes[2]}};
+    const Sample left = any(element, {rows, sizes[1]});
+    const Sample groups = sampler_.draw(ElementType::int64, {rows, 1}, Spread::dense,
+                                        {rows > 100 ? 0.0 : -1.0, static_cast<double>(count)});
+    for (const Spread spread : {Spread::dense, Spread::transposed, Spread::odd})
+      add("GroupedMatMul", GroupedMatMul{}, {left, groups, sampler_.draw(element, matrices.shape, spread)},
+          result, 5);
+
+    const GroupedMatMul gradient{GroupedMatMul::Pass::weight_gradient};
+    std::vector inputs{left, groups, any(element, result.shape)};
+    add("GroupedMatMul, weight gradient", gradient, inputs, matrices, 5);
+    inputs.push_back(sampler_.draw(element, matrices.shape, Spread::dense));
+    add("GroupedMatMul, onto an addend", gradient, inputs, matrices, 5).overwritten = 3;
+    if (element == ElementType::float64) return;
+
+    // Scales are powers of two, so that no type rounds a weight.
+    const Dequantize kind{sampler_.one_of({1, 2, 4}), 2, 16};
+    const Shape settings{count, sizes[2], divide_up(sizes[1], kind.block)};
+    const Shape bytes{count, sizes[2], divide_up<std::int64_t>(sizes[1], kind.packing)};
+    add("GroupedMatMul, quantised", GroupedMatMul{.quantization = kind},
+        {left, groups,
+         sampler_.draw(sampler_.one_of({ElementType::uint8, ElementType::int8}), bytes, Spread::dense,
+                       {0, 127}),
+         any(element, settings, {1, 2, true}), any(element, settings, {0, 3, true})},
+        result, 2000);
+  }
+
+  /// Corners are whole numbers, so that no rounding decides an overlap.
+  void add_suppression() {
+    for (const std::int64_t count : {9, 700}) {
+      Sample boxes = sampler_.draw(ElementType::float32, {3, count, 4}, Spread::dense, {0, 99, true});
+      for (std::int64_t corner = 0; corner < 3 * count * 4; ++corner) {
+        auto* sides = &portable::at<float>(boxes.data(), corner);
+        if (corner % 4 >= 2) *sides = sides[-2] + static_cast<float>(sampler_.between(0, 30));
+      }
+      const Sample counts =
+          sampler_.draw(ElementType::int64, {3, 1}, Spread::dense, {4, static_cast<double>(count + 2)});
+      for (const std::int64_t kept_max : {std::int64_t{3}, count})
+        add("Suppress", Suppress{0.25}, {boxes, counts}, {ElementType::int64, {3, kept_max}}, 0);
+    }
   }
 
   void add_chains(ElementType element) {

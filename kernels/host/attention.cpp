@@ -7,6 +7,7 @@
 
 #include "kernels/host/runs.h"
 #include "kernels/host/tuned.h"
+#include "kernels/portable/random.h"
 
 // Queries go by in blocks. A block's scores live in the cache, and only for the keys that some query of it
 // may see. The gradient finds the weights again in the same way, rather than from the statistics, whose
@@ -36,6 +37,7 @@ struct AttentionLayout {
         inputs(call.inputs),
         is_forward(std::holds_alternative<Attention>(call.primitive)),
         has_mask(mask_of(call) != nullptr),
+        mask_input(kernels::mask_input(call)),
         row_axis(sizes.queries == 1 ? 2 : 1),
         lanes(row_axis == 1 ? sizes.group() : 1),
         lane_rows(row_axis == 1 ? sizes.queries : sizes.group()),
@@ -63,6 +65,7 @@ struct AttentionLayout {
   std::vector<Operand> inputs;
   bool is_forward;
   bool has_mask;
+  std::size_t mask_input;
   std::size_t row_axis;
   std::int64_t lanes;
   std::int64_t lane_rows;
@@ -102,6 +105,8 @@ struct AttentionScratch {
     value_sums = take(backward * keys, value_size);
     result_gradients = take(backward * layout.block_rows, value_size);
     score_gradients = take(backward * layout.block_rows, layout.score_stride);
+    squashed = take(layout.attention.soft_cap > 0 ? backward * layout.block_rows : 0, layout.score_stride);
+    dropout = take(layout.attention.dropout ? 1 : 0, layout.score_stride);
   }
 
   std::int64_t size = 0;
@@ -116,6 +121,8 @@ struct AttentionScratch {
   FloatRows value_sums;
   FloatRows result_gradients;
   FloatRows score_gradients;
+  FloatRows squashed;  ///< The tanh within the soft cap.
+  FloatRows dropout;   ///< The factors on one row.
 };
 
 /// One thread's way through the blocks of one key head.
@@ -133,6 +140,10 @@ class HeadAttender {
 
   void attend(std::int64_t index) {
     const QueryBlock block = weigh(index);
+    for (std::int64_t row = 0; layout_.attention.dropout && row < block.rows; ++row) {
+      draw_dropout(block, row);
+      apply_dropout(block, scratch_.weights[row]);
+    }
     multiply(scratch_.weights, block.rows, block.key_count, from(scratch_.values, block), sizes_.value_size,
              scratch_.results);
     deliver(scratch_.results, block.rows, sizes_.value_size, output_rows(sizes_.value_size, block));
@@ -157,15 +168,48 @@ class HeadAttender {
     const FloatRows& scores = scratch_.score_gradients;
     stage(input_rows(4, block), block.rows, sizes_.value_size, scratch_.result_gradients);
     multiply_by_panels(scratch_.result_gradients, block, scratch_.values, sizes_.value_size, scores);
-    for (std::int64_t row = 0; row < block.rows; ++row) {
-      vectors_.softmax_gradient({.factor = layout_.attention.scale}, scratch_.weights[row], scores[row],
-                                padded(block.key_count), scores[row]);
-    }
+    for (std::int64_t row = 0; row < block.rows; ++row) differentiate_row(block, row);
     accumulate(scratch_.weights, block, scratch_.result_gradients, sizes_.value_size, scratch_.value_sums);
     accumulate(scores, block, scratch_.queries, sizes_.key_size, scratch_.key_sums);
     multiply(scores, block.rows, block.key_count, from(scratch_.key_rows, block), sizes_.key_size,
              scratch_.results);
     deliver(scratch_.results, block.rows, sizes_.key_size, output_rows(sizes_.key_size, block));
+  }
+
+  /// Goes from the gradient of the weights to that of the products, and leaves the weights dropped out.
+  void differentiate_row(const QueryBlock& block, std::int64_t row) const {
+    const Attention& attention = layout_.attention;
+    float* gradients = scratch_.score_gradients[row];
+    if (attention.dropout) {
+      draw_dropout(block, row);
+      apply_dropout(block, gradients);
+    }
+    vectors_.softmax_gradient({.factor = attention.scale}, scratch_.weights[row], gradients,
+                              padded(block.key_count), gradients);
+    if (attention.dropout) apply_dropout(block, scratch_.weights[row]);
+    if (attention.soft_cap == 0) return;
+    const float* squashed = scratch_.squashed[row];
+#pragma omp simd
+    for (std::int64_t key = 0; key < block.key_count; ++key)
+      gradients[key] *= 1 - squashed[key] * squashed[key];
+  }
+
+  void draw_dropout(const QueryBlock& block, std::int64_t row) const {
+    const auto& [random, ratio, factor] = *layout_.attention.dropout;
+    const portable::RandomStream numbers{random, arguments_.inputs.back(), layout_.inputs.back().strides[0]};
+    const std::int64_t first = query_number(block, row) * sizes_.keys + block.first_key;
+    for (std::int64_t key = 0; key < block.key_count; ++key)
+      scratch_.dropout.data[key] =
+          static_cast<float>(numbers(first + key) >= ratio) * static_cast<float>(factor);
+  }
+
+  void apply_dropout(const QueryBlock& block, float* row) const {
+    vectors_.binary(BinaryFunction::multiply, row, scratch_.dropout.data, block.key_count, row);
+  }
+
+  /// Among [batch, heads, queries], where a block's rows follow each other along either axis.
+  std::int64_t query_number(const QueryBlock& block, std::int64_t row) const {
+    return (block.batch * sizes_.heads + block.head) * sizes_.queries + block.query + row;
   }
 
   /// Leaves a block's weights in the scratch.
@@ -186,6 +230,11 @@ class HeadAttender {
     const std::int64_t seen =
         std::clamp<std::int64_t>(layout_.keys_seen(block, row) - block.first_key, 0, block.key_count);
     auto scale = static_cast<float>(layout_.attention.scale);
+    if (const auto cap = static_cast<float>(layout_.attention.soft_cap); cap > 0) {
+      vectors_.scale(scores, std::exchange(scale, cap) / cap, nullptr, count, scores);
+      vectors_.unary(UnaryFunction::tanh, scores, count, scores);
+      if (!layout_.is_forward) std::copy_n(scores, count, scratch_.squashed[row]);
+    }
     if (layout_.has_mask)
       vectors_.scale(scores, std::exchange(scale, 1), scratch_.mask[row] + block.first_key, count, scores);
     const std::int64_t live = padded(seen);
@@ -194,14 +243,13 @@ class HeadAttender {
     const auto [shift, total] = vectors_.exponentiate(scores, scale, live, scores);
     if (total != 0) vectors_.scale(scores, 1 / total, nullptr, live, scores);
     if (!layout_.is_forward || !layout_.attention.keeps_statistics) return;
-    // Rows follow each other here along either axis.
-    const std::int64_t first = (block.batch * sizes_.heads + block.head) * sizes_.queries + block.query;
-    floats(arguments_.output + sizes_.statistics_offset())[first + row] = shift + std::log(total);
+    floats(arguments_.output + sizes_.statistics_offset())[query_number(block, row)] =
+        shift + std::log(total);
   }
 
   /// Stages the mask, and drops the keys at either end that it hides from every row.
   void narrow_by_mask(QueryBlock& block) const {
-    stage(input_rows(layout_.inputs.size() - 1, block), block.rows, block.key_count, scratch_.mask);
+    stage(input_rows(layout_.mask_input, block), block.rows, block.key_count, scratch_.mask);
     float* peaks = scratch_.mask[block.rows];
     std::fill_n(peaks, block.key_count, -INFINITY);
     float lowest_peak = INFINITY;

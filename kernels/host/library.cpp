@@ -60,6 +60,7 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads, bool is_pac
   if (is_any_of<Attention, AttentionGradient>(call)) return tune_attention(call, threads);
   if (is_any_of<Reduce>(call)) return tune_reduce(call, threads);
   if (is_any_of<MatMul>(call)) return tune_product(call, threads, is_packed);
+  if (is_any_of<GroupedMatMul>(call)) return tune_grouped_product(call, threads);
   if (is_any_of<Convolution>(call)) return tune_convolution(call, threads);
   if (is_any_of<Pool>(call)) return tune_pool(call, threads);
   if (is_any_of<Dequantize>(call)) return tune_dequantize(call, threads);

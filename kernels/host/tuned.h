@@ -38,6 +38,7 @@ std::unique_ptr<TunedKernel> tune_attention(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_rows(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_reduce(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_dequantize(const Call& call, Threads threads);
+std::unique_ptr<TunedKernel> tune_grouped_product(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_pool(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads);
 

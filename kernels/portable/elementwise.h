@@ -83,21 +83,4 @@ struct IotaWork {
   }
 };
 
-struct RandomWork {
-  static constexpr Form form = Form::items;
-  static constexpr Types types = Types::none;
-
-  Random random;
-  std::int64_t key_stride;
-
-  template <class>
-  TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
-    const std::uint64_t* key = &at<std::uint64_t>(buffers.inputs[0], 0);
-    const std::uint64_t stream = scramble(scramble(scramble(key[0]) ^ key[key_stride]) ^ random.sequence);
-    const std::uint64_t position = key[2 * key_stride] * random.elements_per_row + index;
-    at<float>(buffers.output, index) =
-        static_cast<float>(scramble(stream ^ scramble(position)) >> 40U) * 0x1p-24F;
-  }
-};
-
 }  // namespace troupe::kernels::portable

@@ -19,7 +19,7 @@
 //   };
 //
 // Launches run in the order made. Items and rows are trivially copyable, and under 1 KiB. All the members of
-// a team make the same calls, and share each call's indices among them:
+// a team make the same calls, and share each call's indices among them, an index always to the same member:
 //
 //   struct Team {
 //     // Gives every member the same fold of item(0) to item(count - 1), in an order that `count` decides.

@@ -71,6 +71,13 @@ struct Folding {
   }
 };
 
+template <int Count>
+Offsets<Count> offsets_of(const Strides& strides) {
+  Offsets<Count> offsets{};
+  std::copy_n(strides.begin(), Count, offsets.of);
+  return offsets;
+}
+
 Volume volume_of(const Operand& operand) {
   Volume volume{{1, 1, 1, 1, 1}, {}};
   const std::size_t rank = operand.shape.size();
@@ -135,6 +142,8 @@ class Planner {
     if (element_ == output_.element) return copy_whole();
     add(CastWork{element_, output_.element, {output_.shape, elementwise_strides()}}, count_);
   }
+
+  void operator()(const Bitcast& /*bitcast*/) { copy_whole(); }
 
   void operator()(const Iota& /*iota*/) { add(IotaWork{element_}, count_); }
 
@@ -219,17 +228,28 @@ class Planner {
   }
 
   void operator()(const Sort& sort) {
+    if (count_ > 0)
+      merge_sort(lines_along(sort.axis), count_, sort.descending, {0, output_slot, workspace_slot});
+  }
+
+  void operator()(const Suppress& suppress) {
+    const Operand& boxes = inputs_[0];
+    add(SuppressWork{static_cast<float>(suppress.threshold), offsets_of<3>(boxes.strides),
+                     inputs_[1].strides[0], boxes.shape[1], output_.shape[1]},
+        count_ == 0 ? 0 : output_.shape[0], output_.shape[1]);
+  }
+
+  void operator()(const GroupedMatMul& grouped) {
+    ensure(is_floating(element_), "a grouped product takes floating point");
+    const GroupedRows rows{element_, inputs_[0].shape[0], inputs_[1].strides[0],
+                           offsets_of<2>(inputs_[0].strides)};
     if (count_ == 0) return;
-    const Lines lines = lines_along(sort.axis);
-    const int passes = std::max(static_cast<int>(std::bit_width<std::uint64_t>(lines.length - 1)), 1);
-    for (int pass = 0; pass < passes; ++pass) {
-      const std::int64_t run = std::int64_t{1} << pass;
-      Step& step =
-          add(MergeWork{element_, sort.descending, lines.walk, lines.strides, lines.length, run}, count_);
-      const bool fills_output = (passes - pass) % 2 == 1;
-      step.inputs[1] = fills_output ? workspace_slot : output_slot;
-      step.output = fills_output ? output_slot : workspace_slot;
-    }
+    if (rows.count > 0)
+      merge_sort({ElementType::int64, {{1}, {{0}, {0}}}, {{rows.group_stride, 1}}, rows.count}, rows.count,
+                 false, {1, workspace_slot, spare_slot});
+    Step& step =
+        grouped.pass == GroupedMatMul::Pass::forward ? multiply_groups(grouped, rows) : sum_groups(rows);
+    step.inputs[GroupedRows::order_input] = workspace_slot;
   }
 
   void operator()(const MatMul& /*product*/) {
@@ -295,7 +315,17 @@ class Planner {
   void operator()(const AttentionWeights& weights) {
     const Shape& shape = inputs_[0].shape;
     add_rows(AttentionWeightsRule{weights.attention.scale, shape[2],
-                                  weights.attention.diagonal.value_or(shape[3]), weights.gives_statistics});
+                                  weights.attention.diagonal.value_or(shape[3]), weights.attention.soft_cap,
+                                  weights.result});
+  }
+
+  void operator()(const AttentionDropout& part) {
+    add(DropoutWork{part.dropout,
+                    element_,
+                    {output_.shape, {inputs_[0].strides, part.strides}},
+                    part.first,
+                    inputs_[1].strides.at(0)},
+        count_);
   }
 
   void operator()(const Chain& chain) {
@@ -374,6 +404,56 @@ class Planner {
     steps_.back().is_idle_in_place = is_dense(output_.shape, inputs_[0].strides);
   }
 
+  struct SortSlots {
+    Slot values;
+    Slot positions;
+    Slot spare;  ///< As large as the positions. The passes write to the two in turn.
+  };
+
+  void merge_sort(const Lines& lines, std::int64_t count, bool descending, SortSlots slots) {
+    const int passes = std::max(static_cast<int>(std::bit_width<std::uint64_t>(lines.length - 1)), 1);
+    for (int pass = 0; pass < passes; ++pass) {
+      const std::int64_t run = std::int64_t{1} << pass;
+      Step& step =
+          add(MergeWork{lines.element, descending, lines.walk, lines.strides, lines.length, run}, count);
+      const bool ends_in_place = (passes - pass) % 2 == 1;
+      step.element = lines.element;
+      step.inputs[0] = slots.values;
+      step.inputs[1] = ends_in_place ? slots.spare : slots.positions;
+      step.output = ends_in_place ? slots.positions : slots.spare;
+      step.spare_offset = count * sizeof(std::int64_t);
+    }
+  }
+
+  Step& multiply_groups(const GroupedMatMul& grouped, const GroupedRows& rows) {
+    GroupedMatrices matrices{.count = inputs_[2].shape[0],
+                             .depth = inputs_[0].shape[1],
+                             .columns = output_.shape[1],
+                             .is_quantized = grouped.quantization.has_value(),
+                             .is_signed = inputs_[2].element == ElementType::int8,
+                             .quantization = grouped.quantization.value_or(Dequantize{})};
+    for (std::size_t input = 2; input < inputs_.size(); ++input) {
+      Offsets<3>& strides = matrices.strides[input - 2] = offsets_of<3>(inputs_[input].strides);
+      if (matrices.is_quantized) std::swap(strides.of[1], strides.of[2]);
+    }
+    using ByTeams = GroupedProductWork<Form::rows>;
+    const std::int64_t count = divide_up<std::int64_t>(rows.count, ByTeams::tile) * matrices.columns;
+    if (matrices.strides[0][1] != 1) return add(GroupedProductWork<Form::items>{rows, matrices}, count);
+    // A warp takes a column, since a larger team would spend longer adding up its sums than making them.
+    return add(ByTeams{rows, matrices}, count, std::min<std::int64_t>(matrices.depth, 256));
+  }
+
+  Step& sum_groups(const GroupedRows& rows) {
+    const bool has_addend = inputs_.size() > 3;
+    return add(GroupedGradientWork{rows,
+                                   output_.shape[1],
+                                   output_.shape[2],
+                                   offsets_of<2>(inputs_[2].strides),
+                                   has_addend,
+                                   {output_.shape, {has_addend ? inputs_[3].strides : output_.strides}}},
+               count_);
+  }
+
   Step& fold(Reduction reduction, const Folding& folding, ElementType from, ElementType to) {
     const ReduceWork work{reduction,
                           from,
@@ -450,12 +530,12 @@ Buffers Step::bind(const Arguments& arguments) const {
   const auto find = [&](Slot slot) -> std::byte* {
     if (slot == output_slot) return arguments.output;
     if (slot == workspace_slot) return arguments.workspace;
+    if (slot == spare_slot) return arguments.workspace + spare_offset;
     return slot < std::ssize(arguments.inputs) ? arguments.inputs[slot] : nullptr;
   };
-  return {{find(inputs[0]), find(inputs[1]), find(inputs[2]), find(inputs[3])},
-          find(output),
-          arguments.fault,
-          arguments.tag};
+  Buffers buffers{{}, find(output), arguments.fault, arguments.tag};
+  std::ranges::transform(inputs, buffers.inputs, find);
+  return buffers;
 }
 
 std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width) {
@@ -473,6 +553,8 @@ std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width) {
 Bytes workspace_bytes(const Call& call) {
   if (attention_of(call) != nullptr) return plain_attention_workspace(call, workspace_bytes);
   if (std::holds_alternative<Sort>(call.primitive)) return call.output.bytes();
+  if (is_any_of<GroupedMatMul>(call))
+    return TensorType{ElementType::int64, {2, call.inputs[0].shape[0]}}.bytes();
   const auto* reduce = std::get_if<Reduce>(&call.primitive);
   if (reduce == nullptr) return {};
   const auto chunks = [&](Width width) { return Folding(call.inputs[0], *reduce, width).chunks; };

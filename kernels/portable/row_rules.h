@@ -91,15 +91,23 @@ struct AttentionWeightsRule {
   double scale;
   std::int64_t queries;
   std::int64_t diagonal;
-  bool gives_statistics;
+  double soft_cap;
+  AttentionWeights::Result result;
 
   template <class T, int Size, class Team>
   TROUPE_HOST_DEVICE void operator()(const Row<T, Size, Team>& row, const Buffers& /*buffers*/) const {
-    const auto score = [factor = T(scale), last_key = row.index() % queries + diagonal](const Cell<T>& x) {
-      return x.position > last_key ? T(-INFINITY) : x[0] * factor + x[1];
+    const auto squashed = [&](T product) { return std::tanh(product * T(scale / soft_cap)); };
+    if (result == AttentionWeights::Result::cap_gradient)
+      return row.template write<2>(
+          [&](const Cell<T>& x) { return x[1] * (1 - squashed(x[0]) * squashed(x[0])); });
+
+    const auto score = [&, last_key = row.index() % queries + diagonal](const Cell<T>& x) {
+      if (x.position > last_key) return T(-INFINITY);
+      return (soft_cap > 0 ? squashed(x[0]) * T(soft_cap) : x[0] * T(scale)) + x[1];
     };
     const auto weight = Distribution<T>::template of<2>(row, score);
-    if (gives_statistics) return row.write_one(weight.peak + std::log(weight.total));
+    if (result == AttentionWeights::Result::statistics)
+      return row.write_one(weight.peak + std::log(weight.total));
     row.template write<2>([&](const Cell<T>& x) { return weight(score(x)); });
   }
 };

@@ -28,7 +28,9 @@ enum class Types : std::uint8_t {
 };
 
 struct Buffers {
-  std::byte* inputs[4];
+  static constexpr int inputs_max = 6;
+
+  std::byte* inputs[inputs_max];
   std::byte* output;
   Fault* fault;
   std::int32_t tag;

@@ -221,7 +221,7 @@ TEST(PortableKernels, MatchPlainLoopsOverCoordinates) {
     }
     compared.insert(given.call.primitive.index());
   }
-  EXPECT_EQ(compared.size(), 15) << "one for each primitive that Reference has";
+  EXPECT_EQ(compared.size(), 16) << "one for each primitive that Reference has";
 }
 
 TEST(Octets, ServeALanguageModelsCallsUnlessSwitchedOff) {
@@ -295,6 +295,8 @@ TEST(PlainAttention, GivesTheSameInTurnsAndInLessRoom) {
   expect_same(attention, inputs, sizes.record());
   inputs.insert(inputs.begin() + 3, {draw(sizes.record()), draw(sizes.result())});
   expect_same(AttentionGradient{attention}, inputs, sizes.gradients());
+  inputs.push_back(Sampler::of(int64, {1, 2, 3}));
+  expect_same(AttentionGradient{{0.5, 1, true, 0.7, Dropout{{1, 252}, 0.5, 2}}}, inputs, sizes.gradients());
 }
 
 TEST(Evaluate, RefusesAnIndexOutOfRange) {

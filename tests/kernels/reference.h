@@ -60,6 +60,22 @@ class Reference {
     fill([&](Shape at) { return redirect(at, gather.axis, gather.wraps) ? read(0, at) : 0; });
   }
 
+  void operator()(const GroupedMatMul& grouped) {
+    if (grouped.quantization) return;
+    const auto group_of = [&](std::int64_t row) { return static_cast<std::int64_t>(read(1, {row, 0})); };
+    fill([&](const Shape& at) {
+      double total = inputs_.size() > 3 ? read(3, at) : 0;
+      if (grouped.pass == GroupedMatMul::Pass::weight_gradient) {
+        for (std::int64_t row = 0; row < shape_of(0)[0]; ++row)
+          total += group_of(row) == at[0] ? read(0, {row, at[1]}) * read(2, {row, at[2]}) : 0;
+      } else if (const std::int64_t group = group_of(at[0]); group >= 0 && group < shape_of(2)[0]) {
+        for (std::int64_t i = 0; i < shape_of(0)[1]; ++i)
+          total += read(0, {at[0], i}) * read(2, {group, i, at[1]});
+      }
+      return total;
+    });
+  }
+
   void operator()(const Dequantize& kind) {
     const bool is_signed = inputs_[0].operand.element == ElementType::int8;
     const int levels = 1 << (8 / kind.packing);

@@ -84,7 +84,9 @@ bool suits_cudnn(const Call& call) {
   const bool meets_corner = diagonal == 0 || (diagonal > 0 && diagonal == sizes.keys - sizes.queries);
   const bool takes_masking = !diagonal || (meets_corner && mask_of(call) == nullptr);
   const std::int64_t count = element_count(call.output.shape);
-  return byte_width(sizes.element) == 2 && takes_masking && is_head_size(sizes.key_size) &&
+  // cuDNN would draw other random numbers than the host.
+  const bool is_plain = attention_of(call)->soft_cap == 0 && !attention_of(call)->dropout;
+  return byte_width(sizes.element) == 2 && is_plain && takes_masking && is_head_size(sizes.key_size) &&
          is_head_size(sizes.value_size) && sizes.keys > 1 && count > 0 && count <= INT_MAX &&
          (std::holds_alternative<Attention>(call.primitive) || has_sound_gradient(sizes, diagonal));
 }
