@@ -106,7 +106,8 @@ void add_model_flags(CLI::App& command, Arguments& arguments) {
       [&](const Texts& texts) { arguments.data.scalars = parse_scalars(texts); },
       "The value of a scalar input");
   add_repeated(command, "--whole", "NAME", options.whole, "An input that has no batch axis");
-  add_repeated(command, "--outputs", "NAME", options.outputs, "An output to compute; the rest is pruned");
+  add_repeated(command, "--outputs", "NAME", options.outputs,
+               "An output or inner tensor to compute; the rest is pruned");
 }
 
 void add_page_flag(CLI::App& command, std::filesystem::path& page) {
@@ -341,6 +342,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_pipeline_flags(run, arguments);
   add_repeated(run, "--input", "DATA", files, "An .npz or .safetensors file, or NAME=FILE with .npy or .pb");
   add_path(run, "--output", arguments.output, "An .npz, .safetensors or .npy file")->required();
+  run.add_option("--seed", options.seed, "Of random operators")->capture_default_str();
   add_observation_flags(run, options.observation);
 
   CLI::App& train = *app.add_subcommand("train", "Train a model");

@@ -50,9 +50,15 @@ Value mask_derivative(Value y, Value dy) {
                    {sizes.batch, sizes.heads, sizes.queries, sizes.keys});
   };
   const Value scores = against(y.input(0), y.input(1));
-  const Value weights = y.builder().add(kernels::AttentionWeights{*y.node().as<kernels::Attention>()},
-                                        {scores, swap_heads(y.input(3))}, scores.type());
-  const Value gradient = softmax_derivative(weights, against(dy, y.input(2)));
+  const kernels::Attention& attention = *y.node().as<kernels::Attention>();
+  const Value weights =
+      y.builder().add(kernels::AttentionWeights{attention}, {scores, swap_heads(y.input(3))}, scores.type());
+  Value gradient = against(dy, y.input(2));
+  if (attention.dropout) {
+    gradient = y.builder().add(kernels::AttentionDropout{*attention.dropout, dense_strides(scores.shape())},
+                               {gradient, y.input(4)}, scores.type());
+  }
+  gradient = softmax_derivative(weights, gradient);
   return swap_heads(cast(gradient, y.input(3).element()));
 }
 
@@ -74,7 +80,12 @@ Value attention(Value queries, Value keys, Value values, AttentionOptions option
     inputs.push_back(
         swap_heads(broadcast_to(mask, {type.shape[0], type.shape[2], type.shape[1], key_count})));
   }
-  return swap_heads(queries.builder().add(kernels::Attention{options.scale, options.diagonal}, inputs, type));
+  if (options.dropout) inputs.push_back(random_key(queries.builder()));
+  const kernels::Attention kind{.scale = options.scale,
+                                .diagonal = options.diagonal,
+                                .soft_cap = options.soft_cap,
+                                .dropout = options.dropout};
+  return swap_heads(queries.builder().add(kind, inputs, type));
 }
 
 Value additive_mask(Value mask, ElementType element) {
@@ -84,8 +95,8 @@ Value additive_mask(Value mask, ElementType element) {
 
 Value attention_derivative(Value y, std::size_t position, Value dy) {
   if (position == 3) return mask_derivative(y, dy);
-  std::vector inputs{y.input(0), y.input(1), y.input(2), y, dy};
-  if (y.node().inputs.size() > 3) inputs.push_back(y.input(3));
+  std::vector inputs = inputs_of(y);
+  inputs.insert(inputs.begin() + 3, {y, dy});
   const kernels::AttentionSizes sizes = sizes_of(y);
   kernels::AttentionGradient gradient{*y.node().as<kernels::Attention>()};
   gradient.attention.keeps_statistics = true;

@@ -15,6 +15,9 @@ struct AttentionOptions {
 
   /// Makes it causal: query i sees the keys up to i + diagonal.
   std::optional<std::int64_t> diagonal;
+
+  double soft_cap = 0;
+  std::optional<kernels::Dropout> dropout;
 };
 
 /// softmax(scale * queries * transpose(keys) + mask) * values, all [batch, heads, positions, size]. Keys and

@@ -33,6 +33,10 @@ struct AttributeWriter {
     numbers.insert(numbers.end(), field.begin(), field.end());
   }
 
+  void write(const kernels::Random& field) { (*this)(field.sequence, field.elements_per_row); }
+  void write(const kernels::Dropout& field) { (*this)(field.random, field.ratio, field.factor); }
+  void write(const kernels::Dequantize& field) { (*this)(field.packing, field.axis, field.block); }
+
   void write(const kernels::Window& field) {
     (*this)(field.size, field.strides, field.dilations, field.padding_before);
   }
@@ -44,7 +48,7 @@ bool write_attributes(AttributeWriter& write, const kernels::Primitive& primitiv
   return std::visit(
       Overloaded{[&](const Unary& it) { return write(it.function); },
                  [&](const Binary& it) { return write(it.function); },
-                 [&](const Random& it) { return write(it.sequence, it.elements_per_row); },
+                 [&](const Random& it) { return write(it); },
                  [&](const Pad& it) { return write(it.before, it.step); },
                  [&](const Concat& it) { return write(it.axis); },
                  [&](const Gather& it) { return write(it.axis, it.wraps); },
@@ -58,9 +62,13 @@ bool write_attributes(AttributeWriter& write, const kernels::Primitive& primitiv
                  [&](const Pool& it) { return write(it.kind, it.window); },
                  [&](const Softmax& it) { return write(it.logarithm); },
                  [&](const Normalize& it) { return write(it.centered, it.epsilon); },
-                 [&](const Dequantize& it) { return write(it.packing, it.axis, it.block); },
+                 [&](const Dequantize& it) { return write(it); },
                  [&](const LogLikelihood& it) { return write(it.wraps); },
-                 [&](const Attention& it) { return write(it.scale, it.diagonal, it.keeps_statistics); },
+                 [&](const Attention& it) {
+                   return write(it.scale, it.diagonal, it.keeps_statistics, it.soft_cap, it.dropout);
+                 },
+                 [&](const Suppress& it) { return write(it.threshold); },
+                 [&](const GroupedMatMul& it) { return write(it.pass, it.quantization); },
                  [](const AttentionGradient&) { return true; },  // It reads its own Attention.
                  []<class Other>(const Other&) { return std::is_empty_v<Other>; }},
       primitive);

@@ -89,7 +89,8 @@ Tensor Builder::compute(const Node& node) {
   if (node.as<Input>() || node.as<Parameter>()) {
     ensure(contents_ != nullptr, "only a builder with contents evaluates inputs and parameters");
     Tensor contents = contents_(node);
-    if (const auto* input = node.as<Input>()) graph_.bound_inputs.emplace(input->name, contents);
+    if (const auto* input = node.as<Input>(); input && input->name != random_key_input)
+      graph_.bound_inputs.emplace(input->name, contents);
     return contents;
   }
   if (node.as<Opaque>()) refuse("what a custom stage computes cannot decide a shape or a branch");

@@ -45,7 +45,11 @@ class Builder : Immovable {
   /// Gives the contents of an Input or Parameter node, or throws Refusal.
   using Contents = std::function<Tensor(const Node& source)>;
 
-  explicit Builder(Contents contents = {}) : contents_(std::move(contents)) {}
+  /// Answers for `decide`.
+  using Decider = std::function<Tensor(Value value, std::optional<double> guess)>;
+
+  explicit Builder(Contents contents = {}, Decider decider = {})
+      : contents_(std::move(contents)), decider_(std::move(decider)) {}
 
   /// Carries on from `graph`, whose nodes keep their indices.
   explicit Builder(Graph graph);
@@ -71,6 +75,12 @@ class Builder : Immovable {
   /// Computes a value now. Inputs that it depends on become bound.
   Tensor evaluate(Value value);
 
+  /// The same for a value that decides a shape or a branch, which may be left to the devices. `guess` is what
+  /// to plan with meanwhile.
+  Tensor decide(Value value, std::optional<double> guess = {}) {
+    return decider_ && !is_constant(value) ? decider_(value, guess) : evaluate(value);
+  }
+
   /// Everything of the graph but its nodes.
   Graph& graph() { return graph_; }
 
@@ -81,6 +91,7 @@ class Builder : Immovable {
   Tensor compute(const Node& node);
 
   Contents contents_;
+  Decider decider_;
   Graph graph_;
   std::deque<Node> nodes_;
   std::vector<bool> constant_;

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "graph/attention.h"
+#include "graph/experts.h"
 #include "graph/inspect.h"
 
 // A rule prefers the output to the input where either would do, since the next node mostly keeps the output
@@ -22,6 +23,10 @@ struct RuleInput {
   Value operand(std::size_t which) const { return operand_of(y, which); }
   Value x() const { return operand(position); }
 };
+
+[[noreturn]] void refuse_quantized() {
+  refuse("the scale or zero point of a quantised weight cannot be trained; freeze what it follows from");
+}
 
 Value zeros_like(Value x) { return full(x.builder(), x.type(), 0); }
 
@@ -222,6 +227,21 @@ Value rule(const kernels::MatMul&, const RuleInput& at) {
   return flipped_matrices(matmul(flipped_matrices(right), flipped_matrices(left)));
 }
 
+Value rule(const kernels::GroupedMatMul& primitive, const RuleInput& at) {
+  const Value groups = at.operand(1);
+  if (at.position == 0) return grouped_matmul(at.dy, groups, flipped_matrices(matrices_of(at.y)));
+  if (primitive.quantization) refuse_quantized();
+  const auto summed = [&](Value left, Value right) {
+    return left.builder().add(kernels::GroupedMatMul{kernels::GroupedMatMul::Pass::weight_gradient},
+                              {left, groups, right},
+                              {left.element(), {at.x().size(0), left.size(1), right.size(1)}});
+  };
+  return lies_transposed(at.x()) ? flipped_matrices(summed(at.dy, at.operand(0)))
+                                 : summed(at.operand(0), at.dy);
+}
+
+std::optional<Value> rule(const kernels::Bitcast&, const RuleInput&) { return std::nullopt; }
+
 /// The three passes are the derivatives of one trilinear form, so each one's gradients are the other two.
 Value rule(const kernels::Convolution& primitive, const RuleInput& at) {
   using enum kernels::Convolution::Pass;
@@ -287,9 +307,7 @@ Value rule(const kernels::Normalize& primitive, const RuleInput& at) {
   return cast(reshape(sum(terms, rows), at.x().shape()), x.element());
 }
 
-Value rule(const kernels::Dequantize& /*primitive*/, const RuleInput& /*at*/) {
-  refuse("the scale or zero point of a quantised weight cannot be trained; freeze what it follows from");
-}
+Value rule(const kernels::Dequantize&, const RuleInput&) { refuse_quantized(); }
 
 std::optional<Value> primitive_rule(const kernels::Primitive& primitive, const RuleInput& at) {
   return std::visit(

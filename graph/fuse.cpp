@@ -6,6 +6,7 @@
 
 #include "base/elements.h"
 #include "graph/algebra.h"
+#include "graph/experts.h"
 #include "graph/fuse_attention.h"
 #include "graph/inspect.h"
 #include "graph/quantized.h"
@@ -237,9 +238,13 @@ std::vector<FusedSpan> joined_spans(std::vector<FusedSpan> spans) {
 Graph fuse(Graph graph) {
   graph = recognize_formulas(Rewriter::apply(merge_repeats(std::move(graph)), simplify));
   graph = fuse_attention(Rewriter::apply(std::move(graph), absorb_casts));
-  for (const Rewriter::Rule& rule :
-       {Rewriter::Rule{absorb_log_softmax}, absorb_affine(BinaryFunction::multiply),
-        absorb_affine(BinaryFunction::add), Rewriter::Rule{absorb_addend}}) {
+  // Each pass copies the graph, so rules for different kinds of node share one.
+  const auto absorb_gathers = [](Rewriter& rewriter, Value old) {
+    return old.node().as<kernels::Gather>() ? absorb_log_softmax(rewriter, old)
+                                            : absorb_gathered_matrices(rewriter, old);
+  };
+  for (const Rewriter::Rule& rule : {Rewriter::Rule{absorb_gathers}, absorb_affine(BinaryFunction::multiply),
+                                     absorb_affine(BinaryFunction::add), Rewriter::Rule{absorb_addend}}) {
     graph = Rewriter::apply(std::move(graph), rule);
   }
   graph.fused = joined_spans(std::move(graph.fused));

@@ -12,7 +12,7 @@
 namespace troupe::graph {
 namespace {
 
-/// scale * product + the terms, with some of them replaced.
+/// scale * product, perhaps under a soft cap, + the terms, with some of them replaced.
 struct Scores {
   /// Either `factor` times an addend, or `factor` itself wherever a condition is not `keeps`.
   struct Term {
@@ -27,6 +27,7 @@ struct Scores {
   Value product;
   double scale = 1;
   std::vector<Term> terms;
+  double soft_cap = 0;
 };
 
 /// The value that `x` is a positive multiple of, and the factor.
@@ -65,14 +66,14 @@ class AttentionFuser {
       : rewriter_(rewriter), masks_(masks), root_(root), first_(root.node().origin) {}
 
   std::optional<Value> fuse() {
-    const std::optional<Value> softmax = softmax_behind(root_.input(0));
+    const std::optional<Value> softmax = softmax_behind(undropped(root_.input(0)));
     const std::optional<Scores> scores = softmax ? read_scores(softmax->input(0), terms_max) : std::nullopt;
     if (!scores) return std::nullopt;
     if (scores->terms.size() > 1 && std::ranges::any_of(scores->terms, &Scores::Term::fills_finitely))
       return std::nullopt;
 
     first_ = scores->product.node().origin;
-    AttentionOptions options{scores->scale};
+    AttentionOptions options{.scale = scores->scale, .soft_cap = scores->soft_cap, .dropout = dropout_};
     Value queries = rewriter_.renewed(unscaled(factor_of(scores->product, 0), options.scale));
     const auto [keys, values] = keys_and_values(factor_of(scores->product, 1), options.scale);
     if (!factors_.empty()) {
@@ -95,9 +96,28 @@ class AttentionFuser {
   }
 
  private:
-  static constexpr int terms_max = 6;
+  static constexpr int terms_max = 9;
 
   bool is_private(Value x) const { return rewriter_.readers(x) == 1; }
+
+  /// Takes a Dropout off the weights, into `dropout_`.
+  Value undropped(Value weights) {
+    if (!weights.node().as<kernels::Select>() || uniform_number(weights.input(2)) != 0 ||
+        !is_private(weights))
+      return weights;
+    const Value is_kept = weights.input(0);
+    if (!is(is_kept, BinaryFunction::less_equal)) return weights;
+    const auto* random = is_kept.input(1).node().as<kernels::Random>();
+    const std::optional<double> ratio = uniform_number(is_kept.input(0));
+    const auto uncast = [&](Value x) {
+      return x.node().as<kernels::Cast>() && is_private(x) ? x.input(0) : x;
+    };
+    const Value scaled = uncast(weights.input(1));
+    const auto multiple = is_private(scaled) ? as_multiple(scaled) : std::nullopt;
+    if (!random || !ratio || !multiple || uncast(multiple->first).type() != weights.type()) return weights;
+    dropout_ = {*random, *ratio, multiple->second};
+    return uncast(multiple->first);
+  }
 
   std::optional<Value> softmax_behind(Value weights) const {
     if (!is_private(weights)) return std::nullopt;
@@ -115,7 +135,13 @@ class AttentionFuser {
       std::optional<Scores> scores = read_scores(multiple->first, depth - 1);
       if (!scores || std::ranges::any_of(scores->terms, &Scores::Term::fills_finitely)) return std::nullopt;
       scores->scale *= multiple->second;
+      scores->soft_cap *= multiple->second;
       for (Scores::Term& term : scores->terms) term.factor *= multiple->second;
+      return scores;
+    }
+    if (is(x, UnaryFunction::tanh)) {
+      std::optional<Scores> scores = read_scores(x.input(0), depth - 1);
+      if (!scores || !scores->terms.empty() || std::exchange(scores->soft_cap, 1) != 0) return std::nullopt;
       return scores;
     }
     const bool selects = x.node().as<kernels::Select>() != nullptr;
@@ -219,6 +245,7 @@ class AttentionFuser {
   MaskReader& masks_;
   Value root_;
   Origin first_;
+  std::optional<kernels::Dropout> dropout_;
   std::vector<Value> factors_;  ///< Such as a scale that was stored as a weight.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -119,6 +120,9 @@ struct Lineage {
 /// The name of the input that keys random numbers. The runtime feeds it; see kernels::Random.
 inline constexpr std::string_view random_key_input = "troupe.random_key";
 
+/// Starts the names of what a partial graph gives, and the later ones take as inputs. See graph/deferral.h.
+inline constexpr std::string_view carried_prefix = "troupe.carried/";
+
 /// A model for given input shapes: primitives and views, each after its inputs. Origins never fall from a
 /// forward node to its reader, and never rise from a backward node to its reader.
 struct Graph {
@@ -135,6 +139,12 @@ struct Graph {
 
   /// The inputs whose values decided a shape or a branch. The graph holds for these values alone.
   Tensors bound_inputs;
+
+  /// The first model node with a size or a branch that the devices decide, if there is one.
+  std::optional<Origin> computed_size;
+
+  /// It ends short of the model's outputs, and gives what is needed to lower the rest.
+  bool is_partial = false;
 
   std::vector<Lineage> lineages;
 

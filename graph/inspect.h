@@ -47,6 +47,11 @@ inline bool reads_any(const Node& node, const std::vector<bool>& marked) {
   return std::ranges::any_of(node.inputs, [&](NodeIndex input) { return marked[input]; });
 }
 
+/// Of matrices, or a convolution.
+inline bool is_product(const Node& node) {
+  return node.as<kernels::MatMul>() || node.as<kernels::GroupedMatMul>() || node.as<kernels::Convolution>();
+}
+
 inline bool only_rearranges(const Node& node) { return node.is_view() || node.as<kernels::Cast>(); }
 
 /// Leaves just these nodes in the graph, in this order. Returns each node's new index, or Lineage::lost.

@@ -35,7 +35,8 @@ class LossSeparator {
     LossTerms found;
     std::vector<Output> weights;
     // From the last node back, so that each has its whole weight by its turn.
-    for (auto next = open_.rbegin(); next != open_.rend(); ++next) {
+    for (auto next = open_.rbegin(); next != open_.rend();
+         ++next) {  // NOLINT(modernize-loop-convert): it grows.
       const Value x{builder_, next->first};
       if (is_known_[x.index()]) {
         const Value part = number(sum(cast(x, ElementType::float64), all_axes(x))) * next->second.factor;
@@ -65,8 +66,8 @@ class LossSeparator {
   static bool suits_host(const Node& node, const std::vector<bool>& changed) {
     if (const auto* parameter = node.as<Parameter>())
       return !changed[parameter->index] && element_count(node.type.shape) <= loss_parameter_elements_max;
-    return !node.as<Opaque>() && !node.as<kernels::Random>() && !node.as<kernels::MatMul>() &&
-           !node.as<kernels::Convolution>() && !node.as<kernels::Attention>();
+    return !node.as<Opaque>() && !node.as<kernels::Random>() && !is_product(node) &&
+           !node.as<kernels::Attention>();
   }
 
   Value real(double value) { return scalar(builder_, ElementType::float64, value); }

@@ -92,6 +92,14 @@ struct Signature {
   std::vector<Port> outputs;
 };
 
+/// How lowering comes by a size or a branch that depends on more than a few of the inputs' numbers.
+enum class ComputedSizes : std::uint8_t {
+  on_host,   ///< It computes all that leads to it, there and then.
+  deferred,  ///< It gives a partial graph that computes it, unless the binding has the answer.
+  assumed,   ///< It takes a bound or a guess, unless the binding has the answer. Such a graph is only for
+             ///< planning.
+};
+
 /// What a graph is made for.
 struct Binding {
   std::map<std::string, Shape, std::less<>> shapes;  ///< Of every input that the outputs need.
@@ -104,6 +112,8 @@ struct Binding {
 
   /// Lowers a model that was exported for training as in inference: no dropout, and running statistics.
   bool evaluating = false;
+
+  ComputedSizes computed_sizes = ComputedSizes::on_host;
 
   /// If set, it gets one for each node that is lowered, and the graph is left unpruned so that they hold.
   std::vector<Signature>* signatures = nullptr;
@@ -120,6 +130,9 @@ class Model {
 
   /// Throws Refusal unless every parameter's file is there and large enough. Planning does without them.
   virtual void check_weights() const = 0;
+
+  /// Throws Refusal, as `lower` would, if these outputs need operators that troupe lacks.
+  virtual void check_support(const std::vector<std::string>& /*wanted*/) const {}
 
   /// Null unless it is one of `inputs` or `optional_inputs`.
   const ModelInput* find_input(std::string_view name) const;

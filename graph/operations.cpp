@@ -121,6 +121,13 @@ Value cast(Value x, ElementType element) {
   return x.element() == element ? x : x.builder().add(kernels::Cast{}, {x}, {element, x.shape()});
 }
 
+Value bitcast(Value x, ElementType element) {
+  if (byte_width(element) != byte_width(x.element()))
+    refuse("{} and {} differ in width", to_string(x.element()), to_string(element));
+  if (element == x.element() || element == ElementType::boolean) return cast(x, element);
+  return x.builder().add(kernels::Bitcast{}, {x}, {element, x.shape()});
+}
+
 Value pad(Value x, Value filler, Shape shape, Shape before, Shape step) {
   require_same_element(x, filler);
   filler = reshape(filler, {});

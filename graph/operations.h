@@ -25,6 +25,8 @@ inline Value scalar_like(Value x, double number) { return scalar(x.builder(), x.
 /// The number that every element holds, if `x` is a literal of one element or a view of one.
 std::optional<double> uniform_number(Value x);
 
+Value random_key(Builder& builder);
+
 /// float32 in [0, 1), keyed by the current origin and `draw`. `rows` is the micro-batch's.
 Value random_uniform(Builder& builder, const Shape& shape, std::int64_t rows, std::int64_t draw = 0);
 
@@ -51,6 +53,7 @@ Value unary(UnaryFunction function, Value x);
 Value binary(BinaryFunction function, Value left, Value right);
 Value select(Value condition, Value if_true, Value if_false);
 Value cast(Value x, ElementType element);
+Value bitcast(Value x, ElementType element);
 
 /// Two values, or a value and a number that takes its element type.
 template <class Left, class Right>

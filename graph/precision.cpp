@@ -26,8 +26,7 @@ bool is_retyped(ElementType element) { return element == full_type || is_half(el
 
 /// Products, and the unpacking of their weights.
 bool is_always_narrow(const Node& node) {
-  return node.as<kernels::MatMul>() || node.as<kernels::Convolution>() || node.as<kernels::Attention>() ||
-         node.as<kernels::Dequantize>();
+  return is_product(node) || node.as<kernels::Attention>() || node.as<kernels::Dequantize>();
 }
 
 /// Whether rounding its result is all that 16 bits cost it. Powers, exponentials and folds need the range or
@@ -163,7 +162,8 @@ class Autocaster {
       const bool narrows = is_half(node.type.element) && inputs[0].element() == narrow_;
       return narrows ? inputs[0] : cast(inputs[0], full.element);
     }
-    if (node.as<kernels::Primitive>()) return retype_primitive(node, std::move(inputs));
+    if (node.as<kernels::Primitive>() && !node.as<kernels::Bitcast>())
+      return retype_primitive(node, std::move(inputs));
     for (std::size_t position = 0; position < inputs.size(); ++position)
       inputs[position] = converted(inputs[position], old_.nodes[node.inputs[position]].type.element);
     return builder_.add(node.operation, inputs, node.type);

@@ -48,6 +48,8 @@ bool primitive_carries(Value y, std::size_t position, RowDigit digit) {
           [&](const Convolution& convolution) {
             return position == 0 && axis == 0 && convolution.pass != Convolution::Pass::weight_gradient;
           },
+          [&](const GroupedMatMul&) { return position < 2 && axis == 0; },
+          [&](const Suppress&) { return axis == 0; },
           [&](const Attention&) { return attention_carries(y, position, axis); },
           [&](const LogLikelihood&) { return axis != last; }, [&](const Pool&) { return axis < 2; },
           [&](const Softmax&) { return axis != last; },

@@ -30,7 +30,7 @@ struct Alignment {
 };
 
 std::string_view mixing_by(const Node& node) {
-  if (node.as<kernels::MatMul>() || node.as<kernels::Convolution>()) return "sums products across rows";
+  if (is_product(node)) return "sums products across rows";
   if (node.as<kernels::Attention>()) return "attends across rows";
   if (node.as<kernels::Softmax>() || node.as<kernels::Normalize>() || node.as<kernels::LogLikelihood>())
     return "normalises across rows";

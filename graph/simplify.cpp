@@ -100,7 +100,7 @@ bool may_move(Value product, Value sum) {
   if (sum.node().backward) return false;
   for (NodeIndex index = product.index() + 1; index < sum.index(); ++index) {
     const Node& between = sum.builder().node(index);
-    if (between.as<kernels::MatMul>() || between.as<kernels::Convolution>()) return false;
+    if (is_product(between)) return false;
   }
   return true;
 }

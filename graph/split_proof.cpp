@@ -12,6 +12,7 @@ namespace {
 /// By node, whether it follows from an input or a weight.
 std::vector<bool> variable_nodes(const Graph& graph) {
   std::vector<bool> variable;
+  variable.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes)
     variable.push_back(node.as<Input>() || node.as<Parameter>() || node.as<Opaque>() ||
                        reads_any(node, variable));

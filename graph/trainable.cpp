@@ -92,8 +92,7 @@ class RoleFinder {
       dependencies.from_input |= other.from_input;
       if (!other.some) continue;
       dependencies.several |= other.several || (dependencies.some && dependencies.some != other.some);
-      dependencies.projected |= other.projected || node.as<kernels::MatMul>() ||
-                                node.as<kernels::Convolution>() || node.as<kernels::Attention>();
+      dependencies.projected |= other.projected || is_product(node) || node.as<kernels::Attention>();
       dependencies.some = other.some;
     }
     return dependencies;
@@ -194,15 +193,14 @@ class RoleFinder {
     const bool is_score = node.as<kernels::Softmax>() || node.as<kernels::LogLikelihood>() ||
                           (node.as<kernels::Attention>() && position == 3);
     uses.at_all = true;
-    uses.before_layer |= above.before_layer || node.as<kernels::MatMul>() || node.as<kernels::Convolution>();
+    uses.before_layer |= above.before_layer || is_product(node);
     uses.beyond_scores |= by_element ? above.beyond_scores : !is_score;
     uses.as_weight |= restates ? above.as_weight : is_addend ? y.size(-1) == 1 : is_layer(node);
   }
 
   bool is_layer(const Node& node) const {
     const std::string& type = model_.nodes.at(node.origin).operator_type;
-    return node.as<kernels::MatMul>() || node.as<kernels::Convolution>() || type == "PRelu" ||
-           type.ends_with("Normalization");
+    return is_product(node) || type == "PRelu" || type.ends_with("Normalization");
   }
 
   bool is_learned(Value parameter, const ModelParameter& known) const {

@@ -46,13 +46,14 @@ std::optional<double> uniform_number(Value x) {
   return cast_tensor(literal->tensor, ElementType::float64).values<double>()[0];
 }
 
+Value random_key(Builder& builder) { return builder.input(random_key_input, {ElementType::int64, {3}}); }
+
 Value random_uniform(Builder& builder, const Shape& shape, std::int64_t rows, std::int64_t draw) {
   const std::int64_t count = element_count(shape);
   // What cannot hold the rows is drawn alike for every micro-batch.
   const std::int64_t elements_per_row = rows > 0 && count % rows == 0 ? count / rows : 0;
   const kernels::Random random{(std::int64_t{builder.origin()} << 32) + draw, elements_per_row};
-  const Value key = builder.input(random_key_input, {ElementType::int64, {3}});
-  return builder.add(random, {key}, {ElementType::float32, shape});
+  return builder.add(random, {random_key(builder)}, {ElementType::float32, shape});
 }
 
 Value reshape(Value x, Shape shape) {

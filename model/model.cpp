@@ -59,9 +59,9 @@ Model& Model::add(const Wiring& wiring, const std::filesystem::path& onnx_file, 
   return *this;
 }
 
-Model& Model::add(const Wiring& wiring, std::shared_ptr<Stage> code) {
+Model& Model::add(const Wiring& wiring, std::shared_ptr<Stage> stage) {
   add_stage(edit(), wiring,
-            [&](Wiring own) { return modeling::make_custom_stage(std::move(own), std::move(code)); });
+            [&](Wiring own) { return modeling::make_custom_stage(std::move(own), std::move(stage)); });
   return *this;
 }
 

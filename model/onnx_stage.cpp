@@ -52,13 +52,16 @@ class OnnxStage final : public StageDefinition {
       auto* input = std::get_if<graph::Input>(&node.operation);
       if (input != nullptr && input->name != graph::random_key_input) input->name = wired_input(input->name);
     }
-    for (graph::Output& output : graph.outputs)
+    for (graph::Output& output : graph.outputs) {
+      if (std::ranges::count(file_->outputs, output.name) == 0)
+        refuse("{} is part of a sequence, and only tensors can be wired", quote(output.name));
       output.name = counterpart(output.name, file_->outputs, wiring.outputs);
+    }
     return graph;
   }
 
  private:
-  const std::string& wired_input(const std::string& own) const {
+  std::string wired_input(const std::string& own) const {
     if (std::ranges::count(own_inputs_, own) == 0) return own;
     return counterpart(own, own_inputs_, wiring.inputs);
   }

@@ -60,6 +60,7 @@ class Splicer {
     const StageDefinition& stage = *part.stage;
     LoweringRequest request{binding_, {}, composed_.training};
     request.binding.shapes.clear();
+    request.binding.computed_sizes = graph::ComputedSizes::on_host;
     request.binding.evaluating |= composed_.is_trained && !composed_.training;
     request.binding.outputs = needed_outputs(stage.wiring);
     request.binding.value_of = [this](const std::string& name) {
@@ -174,7 +175,7 @@ class Splicer {
     if (const auto* parameter = source.as<graph::Parameter>())
       return io::load({source.type, composed_.parameters[parameter->index].read});
     const std::string& name = source.as<graph::Input>()->name;
-    if (name == graph::random_key_input || !binding_.value_of)
+    if (!binding_.shapes.contains(name) || !binding_.value_of)
       refuse("{} cannot decide a shape", quote(name));
     return binding_.value_of(name);
   }

@@ -19,8 +19,8 @@ T attribute_or(const Attributes& attributes, std::string_view name, std::optiona
 }
 
 template <class T>
-std::vector<T> elements_of(Value value) {
-  const Tensor tensor = value.builder().evaluate(cast(value, element_type_of<T>()));
+std::vector<T> elements_of(Value value, std::optional<double> guess = {}) {
+  const Tensor tensor = value.builder().decide(cast(value, element_type_of<T>()), guess);
   return {tensor.values<T>().begin(), tensor.values<T>().end()};
 }
 
@@ -45,6 +45,29 @@ std::vector<Value> Call::all_inputs() const {
   std::vector values{(*this)[0]};
   while (values.size() < inputs.size()) values.push_back((*this)[values.size()]);
   return values;
+}
+
+Sequences& Call::sequences() const {
+  if (control == nullptr) refuse("only an ONNX file can have sequences");
+  return control->sequences();
+}
+
+const Sequence& Call::sequence(std::size_t position) const {
+  const Sequence* found = sequences().find((*this)[position]);
+  if (found == nullptr) refuse("input {} must be a sequence", position);
+  return *found;
+}
+
+std::vector<Value> Call::repeat(const std::vector<Value>& body_inputs, std::size_t outputs_min) const {
+  if (!body) refuse("it has no body");
+  std::vector<Value> results = control->repeat(*body, body_inputs);
+  if (results.size() < outputs_min)
+    refuse("its body has {}, and needs {}", counted(results.size(), "output"), outputs_min);
+  return results;
+}
+
+Value Call::uniform(const Shape& shape) const {
+  return random_uniform(builder, shape, rows, control != nullptr ? control->next_draw() : 0);
 }
 
 std::int64_t Call::integer(std::string_view attribute) const {
@@ -89,7 +112,9 @@ Shape Call::integers(std::string_view attribute, std::size_t position) const {
 }
 
 Shape integers_of(Value value) { return elements_of<std::int64_t>(value); }
-std::int64_t integer_of(Value value) { return integers_of(single(value)).front(); }
+std::int64_t integer_of(Value value, std::optional<double> guess) {
+  return elements_of<std::int64_t>(single(value), guess).front();
+}
 std::vector<double> reals_of(Value value) { return elements_of<double>(value); }
 double real_of(Value value) { return reals_of(single(value)).front(); }
 
@@ -111,6 +136,31 @@ Shape sizes(Value x, std::int64_t begin, std::int64_t end) {
 Value flatten(Value x, std::int64_t axis) {
   if (axis != x.rank()) axis = normalize_axis(axis, x.rank());
   return reshape(x, {element_count(sizes(x, 0, axis)), element_count(sizes(x, axis, x.rank()))});
+}
+
+Value positions_of_true(Value x) {
+  Builder& builder = x.builder();
+  const Value flags = reshape(cast(x, ElementType::boolean), {x.count()});
+  const Value ones = cast(flags, ElementType::int64);
+  const std::int64_t count = integer_of(sum(ones, {0}), static_cast<double>(x.count()));
+  // All the others go to one more place, at the end.
+  const Value places =
+      select(flags, scan(Reduction::sum, ones, 0) - 1, scalar_like(ones, static_cast<double>(count)));
+  const Value room = full(builder, {ElementType::int64, {count + 1}}, 0);
+  const Value positions =
+      slice(scatter_elements(room, places, iota(builder, x.count()), 0, Reduction::replace), 0, 0, count);
+  return builder.is_constant(x) ? builder.literal(builder.evaluate(positions)) : positions;
+}
+
+std::vector<Value> split_along(Value x, std::int64_t axis, const Shape& lengths) {
+  std::vector<Value> parts;
+  std::int64_t start = 0;
+  for (const std::int64_t length : lengths) {
+    parts.push_back(slice(x, axis, start, length));
+    start += length;
+  }
+  if (start != x.size(axis)) refuse("the parts {} do not add up to {}", to_string(lengths), x.size(axis));
+  return parts;
 }
 
 std::vector<Value> chunks(Value x, std::int64_t axis, std::int64_t count) {

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "graph/inspect.h"
 #include "graph/onnx/attributes.h"
+#include "graph/onnx/control.h"
 #include "graph/operations.h"
 
 namespace troupe::graph::importer {
@@ -24,10 +25,24 @@ struct Call {
   std::function<Value(TensorIndex)> stored;
   bool evaluating = false;              ///< See Binding.
   std::set<std::size_t> packed_inputs;  ///< Those of a type such as int4, which come as int8 or uint8.
+  Control* control = nullptr;           ///< Null unless the node is in a file.
+  std::optional<std::size_t> body;
 
   Value operator[](std::size_t position) const;
   std::optional<Value> optional(std::size_t position) const;
   std::vector<Value> all_inputs() const;
+
+  Sequences& sequences() const;
+  const Sequence& sequence(std::size_t position) const;
+
+  /// Lowers the node's body for these inputs, and refuses fewer than `outputs_min` results.
+  std::vector<Value> repeat(const std::vector<Value>& body_inputs, std::size_t outputs_min) const;
+
+  /// Marks costly work that comes before a size that it decides, so that it is done only once.
+  Value keep(Value value) const { return control != nullptr ? control->keep(value) : value; }
+
+  /// New random numbers in [0, 1), as float32.
+  Value uniform(const Shape& shape) const;
 
   bool has(std::string_view attribute) const { return attributes.contains(attribute); }
   std::int64_t integer(std::string_view attribute) const;
@@ -58,9 +73,9 @@ struct Results {
   std::vector<Value> values;
 };
 
-// These compute a value while lowering, which binds the model inputs that it depends on.
+// These need a value while lowering; see Builder::decide.
 Shape integers_of(Value value);
-std::int64_t integer_of(Value value);
+std::int64_t integer_of(Value value, std::optional<double> guess = {});
 std::vector<double> reals_of(Value value);
 double real_of(Value value);
 
@@ -73,6 +88,12 @@ Shape sizes(Value x, std::int64_t begin, std::int64_t end);
 
 /// A view of `x` as a matrix whose columns are the axes from `axis` on.
 Value flatten(Value x, std::int64_t axis);
+
+/// The row-major positions of the elements that are not 0.
+Value positions_of_true(Value x);
+
+/// Slices of these lengths, which must fill the axis.
+std::vector<Value> split_along(Value x, std::int64_t axis, const Shape& lengths);
 
 /// `count` equal slices of an axis.
 std::vector<Value> chunks(Value x, std::int64_t axis, std::int64_t count);

@@ -1,4 +1,4 @@
-// Lays a source's graph, local functions and branches out as one list of steps.
+// Lays a source's graph, local functions, branches and bodies out as one list of steps.
 
 #include <unordered_map>
 
@@ -10,9 +10,9 @@
 namespace troupe::graph::importer {
 namespace {
 
-/// The main graph, one call of a function, or one branch.
+/// The main graph, one call of a function, one branch or one body.
 struct Scope {
-  const Scope* outer = nullptr;  ///< A branch sees the names around it.
+  const Scope* outer = nullptr;  ///< A branch or a body sees the names around it.
   const Attributes* arguments = nullptr;
   std::int64_t opset = 0;
   std::string prefix;
@@ -20,6 +20,7 @@ struct Scope {
   std::optional<std::size_t> branch;
   int depth = 0;
   const onnx::NodeProto* call = nullptr;  ///< The outermost that it lies in.
+  std::optional<std::size_t> body;
   std::unordered_map<std::string, Slot> slots;
 
   std::optional<Slot> find(const std::string& name) const {
@@ -67,6 +68,10 @@ class Flattener {
     const std::vector<Slot> outputs = add_graph(source_.graph, scope);
     for (std::size_t input = 0; input < source_.optional_inputs.size(); ++input)
       model_.default_slots[scope.slots.at(source_.optional_inputs[input].name)] = input;
+    for (const auto& [name, slot] : scope.slots) {
+      if (slot != absent && std::holds_alternative<std::monostate>(model_.slots[slot]))
+        model_.computed_slots[name] = slot;
+    }
     UniqueNames output_names;
     for (std::size_t output = 0; output < outputs.size(); ++output) {
       const std::string& name = source_.graph.outputs[output];
@@ -112,7 +117,7 @@ class Flattener {
   Slot slot_of(const std::string& name, const Scope& scope, std::string_view reader) {
     const std::optional<Slot> slot = name.empty() ? absent : scope.find(name);
     if (slot) return *slot;
-    unsupported_.refuse_if_any();  // That may be the cause.
+    unsupported_.refuse_if_any();  // A sparse initializer may be the cause.
     refuse("{} reads {}, which no node, input or initializer gives", reader, quote(name));
   }
 
@@ -137,7 +142,8 @@ class Flattener {
               .attributes = resolve_references(node.attributes, scope),
               .branch = scope.branch,
               .message = scope.call != nullptr ? scope.call : node.message,
-              .is_inlined = scope.call != nullptr};
+              .is_inlined = scope.call != nullptr,
+              .within = scope.body};
     const std::string reader = quote(named.name);
     for (const std::string& name : node.inputs) step.inputs.push_back(slot_of(name, scope, reader));
 
@@ -147,8 +153,9 @@ class Flattener {
       name_outputs(node, step, scope);
       return;
     }
-    check_support(node, named, step);
+    step.unsupported = unsupported_in(node, step);
     if (step.known && node.operator_type == "If") add_branches(node, named, step, scope);
+    if (step.known && step.attributes.contains("body")) add_body(named, step, scope);
     for (const std::string& name : node.outputs)
       step.outputs.push_back(name.empty() ? absent : add_slot(name));
     name_outputs(node, step, scope);
@@ -166,23 +173,20 @@ class Flattener {
     model_.steps.push_back(std::move(step));
   }
 
-  void check_support(const SourceNode& node, const ModelNode& named, const Step& step) {
-    if (!step.known) {
-      unsupported_.add("the operator " + (node.domain.empty() ? "" : node.domain + '.') + node.operator_type,
-                       named.name);
-      return;
-    }
-    for (const std::string& feature : unsupported_attributes(*step.known, step.attributes)) {
-      unsupported_.add(feature, named.name);
-    }
-    if (node.operator_type == "DequantizeLinear" || node.operator_type == "GatherBlockQuantized") return;
+  std::vector<std::string> unsupported_in(const SourceNode& node, const Step& step) const {
+    if (!step.known)
+      return {"the operator " + (node.domain.empty() ? "" : node.domain + '.') + node.operator_type};
+    std::vector<std::string> features = unsupported_attributes(*step.known, step.attributes);
+    if (node.operator_type == "DequantizeLinear" || node.operator_type == "GatherBlockQuantized")
+      return features;
     const auto reject_packed = [&](const TensorIndex* tensor) {
-      if (tensor == nullptr || !source_.tensors[*tensor].packed) return;
-      unsupported_.add(node.operator_type + " with the element type " + source_.tensors[*tensor].packed->name,
-                       named.name);
+      if (tensor != nullptr && source_.tensors[*tensor].packed)
+        features.push_back(node.operator_type + " with the element type " +
+                           source_.tensors[*tensor].packed->name);
     };
     for (const Slot input : step.inputs) reject_packed(model_.tensor_in(input));
     for (const auto& [name, attribute] : step.attributes) reject_packed(std::get_if<TensorIndex>(&attribute));
+    return features;
   }
 
   std::vector<Slot> add_call(const SourceFunction& function, const ModelNode& named, const Step& call,
@@ -195,7 +199,8 @@ class Flattener {
                 .module_path = named.module_path,
                 .branch = caller.branch,
                 .depth = caller.depth + 1,
-                .call = call.message};
+                .call = call.message,
+                .body = caller.body};
     const std::vector<std::string>& inputs = function.body.inputs;
     if (call.inputs.size() > inputs.size()) refuse("{} has more inputs than its function", quote(named.name));
     for (std::size_t input = 0; input < inputs.size(); ++input) {
@@ -220,11 +225,36 @@ class Flattener {
       model_.branches.push_back({step.inputs.front(), when, outer.branch});
       Scope scope{&outer,          outer.arguments,   outer.opset,
                   outer.prefix,    named.module_path, model_.branches.size() - 1,
-                  outer.depth + 1, outer.call};
+                  outer.depth + 1, outer.call,        outer.body};
       for (const Slot output : add_graph(*graph, scope)) step.inputs.push_back(output);
     }
     interleave_branches(model_, source_, starts[0], starts[1]);
     step.attributes.clear();
+  }
+
+  void add_body(const ModelNode& named, Step& step, const Scope& outer) {
+    const SourceGraph* graph = graph_in(step.attributes.at("body"));
+    if (!graph) refuse("the body of {} is no graph", quote(named.name));
+    step.body = model_.bodies.size();
+    model_.bodies.emplace_back();
+    Scope scope{&outer,       outer.arguments, outer.opset, outer.prefix, named.module_path,
+                std::nullopt, outer.depth + 1, outer.call,  step.body};
+    Body body{.first_slot = static_cast<Slot>(model_.slots.size())};
+    for (const std::string& name : graph->inputs) body.inputs.push_back(scope.slots[name] = add_slot(name));
+    const std::size_t first_step = model_.steps.size();
+    body.outputs = add_graph(*graph, scope);
+
+    const auto capture = [&](const std::vector<Slot>& read) {
+      std::ranges::copy_if(read, std::back_inserter(body.captured),
+                           [&](Slot slot) { return slot < body.first_slot; });
+    };
+    capture(body.outputs);
+    for (const Step& inner : std::span{model_.steps}.subspan(first_step)) {
+      capture(inner.inputs);
+      if (inner.body) capture(model_.bodies[*inner.body].captured);
+    }
+    model_.bodies[*step.body] = std::move(body);
+    step.attributes.erase("body");
   }
 
   const Source& source_;

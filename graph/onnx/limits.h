@@ -8,7 +8,7 @@ namespace troupe::graph::importer {
 
 inline constexpr std::int64_t opset_max = 29;
 
-/// With local functions expanded.
+/// With local functions expanded, and loops unrolled.
 inline constexpr std::size_t nodes_max = 1'000'000;
 
 /// Of local functions and branches within one another.
@@ -16,7 +16,7 @@ inline constexpr int nesting_max = 32;
 
 inline constexpr std::int64_t rank_max = 16;
 
-/// Of a recurrent operator, which is unrolled.
+/// Of a recurrent operator or a loop, which is unrolled.
 inline constexpr std::int64_t time_steps_max = 100'000;
 
 /// Of an axis that a formula pads, resizes or slides a window over.

@@ -21,10 +21,13 @@ namespace {
 
 std::shared_ptr<const Model> load_file(std::shared_ptr<const io::InputFile> file,
                                        const LoadOptions& options) {
+  auto model = std::make_shared<OnnxModel>();
+  model->path = file->path();
   Unsupported unsupported;
   Source source = read_source(std::move(file), unsupported, options);
-  auto model = std::make_shared<OnnxModel>();
   flatten_source(source, *model, unsupported);
+  // An operator matters only to the outputs that need it, but the user learns of all at once.
+  if (!unsupported.empty()) list_unsupported(*model, unsupported);
   unsupported.refuse_if_any();
 
   model->inputs = std::move(source.inputs);

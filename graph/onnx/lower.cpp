@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "graph/deferral.h"
 #include "graph/onnx/limits.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/operators.h"
@@ -26,32 +27,21 @@ TensorType bound_type(const ModelInput& input, const Binding& binding) {
   return {input.element, shape};
 }
 
-class Lowering {
+class Lowering final : Control {
  public:
   Lowering(const OnnxModel& model, const Binding& binding)
       : model_(model),
         binding_(binding),
-        builder_([this](const Node& source) { return contents_of(source); }),
+        needs_(model, binding.outputs),
+        builder_(std::bind_front(&Lowering::contents_of, this),
+                 std::bind_front(&Deferral::decide, &deferral_)),
         values_(model.slots.size()),
-        needed_(model.slots.size()),
-        taken_(model.branches.size()) {}
+        is_postponed_(model.slots.size()) {}
 
   Graph run() && {
-    const std::vector<std::size_t> outputs = wanted_outputs();
-    for (const std::size_t output : outputs) needed_[model_.output_slots[output]] = true;
-    for (const std::size_t step : needed_steps()) {
-      try {
-        if (is_taken(model_.steps[step].branch)) lower_step(step);
-      } catch (const Refusal& refusal) {
-        const ModelNode& node = model_.nodes[step];
-        refuse("{} {}: {}", node.operator_type, quote(node.name), refusal.what());
-      }
-    }
+    for (const std::size_t step : needs_.steps[std::nullopt]) lower_or_postpone(step);
     builder_.set_origin(static_cast<Origin>(model_.nodes.size() - 1));
-    for (const std::size_t output : outputs) {
-      builder_.graph().outputs.push_back(
-          {model_.outputs[output], value_in(model_.output_slots[output])->index()});
-    }
+    builder_.graph().is_partial ? add_carried_outputs() : add_outputs();
     for (Origin step = 1; step < std::ssize(model_.steps); ++step) {
       if (model_.steps[step].follows_counterpart) builder_.graph().fused.push_back({step - 1, step});
     }
@@ -60,73 +50,166 @@ class Lowering {
   }
 
  private:
-  std::vector<std::size_t> wanted_outputs() const {
-    std::unordered_map<std::string_view, std::size_t> places;
-    for (const std::string& name : model_.outputs) places.emplace(name, places.size());
-    std::vector<std::size_t> wanted;
-    for (const std::string& name : binding_.outputs.empty() ? model_.outputs : binding_.outputs) {
-      if (!places.contains(name)) {
-        refuse("the model has no output {}; it has {}", quote(name), quote_all(model_.outputs));
-      }
-      wanted.push_back(places.at(name));
-    }
-    return wanted;
+  Sequences& sequences() override { return sequences_; }
+  std::int64_t next_draw() override { return draw_count_++; }
+
+  Value keep(Value value) override {
+    return with_tensors(value, [&](std::size_t /*place*/, Value tensor) { return deferral_.keep(tensor); });
   }
 
-  bool is_needed(Slot slot) const { return slot != absent && needed_[slot]; }
-
-  std::vector<std::size_t> needed_steps() {
-    std::vector<std::size_t> steps;
-    for (std::size_t index = model_.steps.size(); index-- > 0;) {
-      const Step& step = model_.steps[index];
-      if (std::ranges::none_of(step.outputs, [&](Slot slot) { return is_needed(slot); })) continue;
-      steps.push_back(index);
-      for (const Slot input : step.inputs) {
-        if (input != absent) needed_[input] = true;
-      }
+  std::vector<Value> repeat(std::size_t index, const std::vector<Value>& inputs) override {
+    const Body& body = model_.bodies[index];
+    if (inputs.size() != body.inputs.size())
+      refuse("its body has {}, and needs {}", counted(body.inputs.size(), "input"), inputs.size());
+    count_step();
+    conditions_.erase(conditions_.lower_bound(body.first_slot), conditions_.end());
+    for (std::size_t input = 0; input < inputs.size(); ++input) values_[body.inputs[input]] = inputs[input];
+    for (const std::size_t step : needs_.steps[index]) {
+      if (is_taken(model_.steps[step].branch)) lower_step(step);
     }
-    std::ranges::reverse(steps);
-    return steps;
+    return transformed(body.outputs, [&](Slot slot) {
+      const std::optional<Value> value = value_in(slot);
+      if (!value) refuse("its body leaves an output out");
+      return *value;
+    });
+  }
+
+  /// Replaces a tensor, or each tensor of a sequence.
+  Value with_tensors(Value value, const std::function<Value(std::size_t place, Value tensor)>& replace) {
+    const Sequence* sequence = sequences_.find(value);
+    if (sequence == nullptr) return replace(0, value);
+    if (sequence->empty()) return value;
+    Sequence replaced;
+    for (const Value tensor : *sequence) replaced.push_back(replace(replaced.size(), tensor));
+    return sequences_.make(std::move(replaced));
+  }
+
+  static std::string carried_as(Slot slot, std::size_t place) {
+    return fmt::format("value {}/{}", slot, place);
+  }
+
+  void add_outputs() {
+    for (const auto& [name, slot] : needs_.outputs) {
+      const Value value = *value_in(slot);
+      const Sequence* sequence = sequences_.find(value);
+      std::vector<Output>& outputs = builder_.graph().outputs;
+      if (sequence == nullptr) outputs.push_back({name, value.index()});
+      for (std::size_t place = 0; sequence != nullptr && place < sequence->size(); ++place)
+        outputs.push_back({fmt::format("{}.{}", name, place), (*sequence)[place].index()});
+    }
+  }
+
+  void add_carried_outputs() {
+    for (const auto& [name, slot] : needs_.outputs) read_later_.insert(slot);
+    for (const Slot slot : read_later_) {
+      if (slot == absent || !values_[slot]) continue;
+      with_tensors(*values_[slot], [&](std::size_t place, Value tensor) {
+        deferral_.carry(carried_as(slot, place), tensor);
+        return tensor;
+      });
+    }
+  }
+
+  void lower_or_postpone(std::size_t index) {
+    const Step& step = model_.steps[index];
+    builder_.set_origin(static_cast<Origin>(index));
+    deferral_.begin_node();
+    draw_count_ = 0;
+    try {
+      if (!is_taken(step.branch)) return;
+      const auto waits = [&](Slot slot) { return slot != absent && is_postponed_[slot]; };
+      if (std::ranges::any_of(slots_read_by(step), waits)) return postpone(step);
+      lower_step(index);
+    } catch (const Deferral::Unanswered&) {
+      postpone(step);
+    } catch (const Refusal&) {
+      if (!deferral_.has_guessed()) throw;
+      postpone(step);  // The guess may be at fault, so the plan does without this node.
+    }
+  }
+
+  std::vector<Slot> slots_read_by(const Step& step) const {
+    std::vector<Slot> read = step.body ? model_.bodies[*step.body].captured : std::vector<Slot>{};
+    read.insert(read.end(), step.inputs.begin(), step.inputs.end());
+    return read;
+  }
+
+  void postpone(const Step& step) {
+    deferral_.postpone_node();
+    for (const Slot slot : slots_read_by(step)) read_later_.insert(slot);
+    for (const Slot slot : step.outputs) {
+      if (slot != absent) is_postponed_[slot] = true;
+    }
   }
 
   bool is_taken(std::optional<std::size_t> index) {
     if (!index) return true;
-    if (!taken_[*index]) {
-      const Branch& branch = model_.branches[*index];
-      taken_[*index] =
-          is_taken(branch.within) && (integer_of(*value_in(branch.condition)) != 0) == branch.when;
-    }
-    return *taken_[*index];
+    const Branch& branch = model_.branches[*index];
+    return is_taken(branch.within) && holds(branch.condition) == branch.when;
   }
 
-  void lower_step(std::size_t index) {
-    const Step& step = model_.steps[index];
-    builder_.set_origin(static_cast<Origin>(index));
-    Call call{builder_,
-              step.opset,
-              binding_.rows,
-              {},
-              step.outputs.size(),
-              step.attributes,
-              [this](TensorIndex tensor) { return stored(tensor); },
-              binding_.evaluating};
-    while (step.outputs[call.output_count - 1] == absent) --call.output_count;
-    for (const Slot input : step.inputs) {
-      const auto* tensor = model_.tensor_in(input);
-      if (tensor != nullptr && model_.tensors[*tensor].packed) call.packed_inputs.insert(call.inputs.size());
-      call.inputs.push_back(value_in(input));
+  /// Each condition is asked for once.
+  bool holds(Slot condition) {
+    const auto [known, is_new] = conditions_.try_emplace(condition);
+    if (is_new && !is_postponed_[condition]) {
+      const std::optional<Value> value = value_in(condition);
+      if (!value) refuse("the condition {} has no value", quote(model_.slot_names[condition]));
+      known->second = integer_of(*value, 1) != 0;
     }
+    if (!known->second) throw Deferral::Unanswered{};
+    return *known->second;
+  }
+
+  void count_step() {
+    if (++step_count_ > nodes_max) refuse("the loops unroll to more than {} nodes", nodes_max);
+  }
+
+  void lower_step(std::size_t index) try {
+    count_step();
+    const Step& step = model_.steps[index];
+    const Call call = call_of(step);
     const std::vector<Value> results = step.known->formula(call).values;
     for (std::size_t output = 0; output < call.output_count; ++output) {
-      if (!is_needed(step.outputs[output])) continue;
+      const Slot slot = step.outputs[output];
+      if (!needs_.has(slot)) continue;
       if (output >= results.size()) refuse("it has no output {}", output);
       require_within_limits(results[output]);
-      values_[step.outputs[output]] = results[output];
+      const auto resumed = [&](std::size_t place, Value tensor) {
+        return deferral_.resume(carried_as(slot, place), tensor);
+      };
+      values_[slot] = is_later_round_ ? with_tensors(results[output], resumed) : results[output];
     }
-    if (binding_.signatures == nullptr) return;
+    if (binding_.signatures == nullptr || step.within) return;
     if (model_.nodes[index].operator_type == "Constant") constants_.insert(step.outputs.front());
     binding_.signatures->push_back({builder_.origin(), ports(step.inputs, call.inputs),
                                     ports(step.outputs, {results.begin(), results.end()})});
+  } catch (const Refusal& refusal) {
+    const ModelNode& node = model_.nodes[index];
+    refuse("{} {}: {}", node.operator_type, quote(node.name), refusal.what());
+  }
+
+  Call call_of(const Step& step) {
+    Call call{.builder = builder_,
+              .opset = step.opset,
+              .rows = binding_.rows,
+              .output_count = step.outputs.size(),
+              .attributes = step.attributes,
+              .stored = [this](TensorIndex tensor) { return stored(tensor); },
+              .evaluating = binding_.evaluating,
+              .control = this,
+              .body = step.body};
+    while (step.outputs[call.output_count - 1] == absent) --call.output_count;
+    for (const Slot slot : step.inputs) {
+      const std::size_t position = call.inputs.size();
+      const auto* tensor = model_.tensor_in(slot);
+      if (tensor != nullptr && model_.tensors[*tensor].packed) call.packed_inputs.insert(position);
+      const std::optional<Value> input = call.inputs.emplace_back(value_in(slot));
+      if (input && position >= step.known->sequence_inputs && sequences_.find(*input))
+        refuse("input {} must be a tensor", position);
+    }
+    if (step.known->name == "If")
+      call.inputs[0] = scalar(builder_, ElementType::boolean, holds(step.inputs[0]) ? 1 : 0);
+    return call;
   }
 
   std::vector<Signature::Port> ports(const std::vector<Slot>& slots,
@@ -188,7 +271,8 @@ class Lowering {
       return io::load({source.type, model_.parameters[parameter->index].read});
     }
     const std::string& name = source.as<Input>()->name;
-    if (name == random_key_input) refuse("a random number cannot decide a shape or a branch");
+    if (name == random_key_input && !binding_.shapes.contains(name))
+      refuse("a random number cannot decide a shape or a branch in training");
     if (!binding_.value_of)
       refuse("the value of the input {} decides a shape, so it must be given", quote(name));
     Tensor value = binding_.value_of(name);
@@ -200,10 +284,18 @@ class Lowering {
 
   const OnnxModel& model_;
   const Binding& binding_;
+  Needs needs_;
   Builder builder_;
-  std::vector<std::optional<Value>> values_;  ///< By slot.
-  std::vector<bool> needed_;                  ///< By slot.
-  std::vector<std::optional<bool>> taken_;    ///< By branch.
+  Deferral deferral_{builder_, binding_};
+  Sequences sequences_{builder_};
+  bool is_later_round_ = std::ranges::any_of(
+      binding_.shapes, [](const auto& entry) { return entry.first.starts_with(carried_prefix); });
+  std::vector<std::optional<Value>> values_;        ///< By slot.
+  std::vector<bool> is_postponed_;                  ///< By slot.
+  std::set<Slot> read_later_;                       ///< By the steps that are postponed.
+  std::map<Slot, std::optional<bool>> conditions_;  ///< Empty for one that is unanswered.
+  std::size_t step_count_ = 0;
+  std::int64_t draw_count_ = 0;
   std::unordered_map<ParameterIndex, Value> parameters_;
   std::set<Slot> constants_;  ///< Constant nodes' outputs, which count as initializers.
 };

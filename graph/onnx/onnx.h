@@ -20,8 +20,9 @@ struct LoadOptions {
   std::vector<std::string> untie;
 };
 
-/// Reads an ONNX file's graph, and leaves its weights on disk. Throws one Refusal that names the file and
-/// lists all that troupe does not support in it.
+/// Reads an ONNX file's graph, and leaves its weights on disk. If it has tensors or inputs that troupe cannot
+/// hold, one Refusal names the file and lists all that is not supported in it. Operators are judged by
+/// Model::check_support.
 std::shared_ptr<const Model> load_onnx(const std::filesystem::path& path, const LoadOptions& options = {});
 
 /// Streams a parameter's bytes, of the type that the model gives it, in ascending parts.

@@ -21,6 +21,15 @@ struct Branch {
   std::optional<std::size_t> within;
 };
 
+/// The graph that a Loop, a Scan or a SequenceMap repeats. Its steps come before that node's own, and run as
+/// part of it.
+struct Body {
+  Slot first_slot = 0;  ///< Those before it are of the graphs around it.
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Slot> captured;  ///< What it reads of the graphs around it.
+};
+
 /// How to lower the Model node of the same place. An If follows its branches' steps, and its inputs are the
 /// condition and then the outputs of each branch.
 struct Step {
@@ -33,7 +42,10 @@ struct Step {
   const onnx::NodeProto* message =
       nullptr;  ///< Its node in the file or, if it is inlined, the outermost call.
   bool is_inlined = false;
-  bool follows_counterpart = false;  ///< The step before it reads the same weight in the other branch.
+  bool follows_counterpart = false;      ///< The step before it reads the same weight in the other branch.
+  std::optional<std::size_t> body;       ///< The one that it repeats.
+  std::optional<std::size_t> within;     ///< The body that it belongs to.
+  std::vector<std::string> unsupported;  ///< What troupe lacks for it.
 };
 
 /// Enough for shapes, axes and paddings.
@@ -51,6 +63,7 @@ class OnnxModel : public Model {
  public:
   Graph lower(const Binding& binding) const override;
   void check_weights() const override;
+  void check_support(const std::vector<std::string>& wanted) const override;
 
   /// Null unless the slot starts with a stored tensor. It may be `absent`.
   const TensorIndex* tensor_in(Slot slot) const {
@@ -59,12 +72,16 @@ class OnnxModel : public Model {
 
   std::vector<Step> steps;
   std::vector<Branch> branches;
+  std::vector<Body> bodies;
   std::vector<SlotSource> slots;
   std::vector<std::string> slot_names;
   std::vector<Slot> output_slots;
+  std::map<std::string, Slot, std::less<>>
+      computed_slots;  ///< Those of the main graph, which may be asked for too.
   std::map<Slot, std::size_t>
       default_slots;  ///< The place in Model::optional_inputs that each stands in for.
 
+  std::filesystem::path path;
   std::shared_ptr<const onnx::ModelProto> message;
   std::vector<SourceTensor> tensors;
   std::vector<TensorUse> uses;  ///< By TensorIndex.
@@ -73,6 +90,22 @@ class OnnxModel : public Model {
 
 /// Fills in the model's nodes, steps, branches and slots.
 void flatten_source(const Source& source, OnnxModel& model, Unsupported& unsupported);
+
+/// Lists what troupe lacks for one step, or for all.
+void list_unsupported(const OnnxModel& model, std::size_t step, Unsupported& unsupported);
+void list_unsupported(const OnnxModel& model, Unsupported& unsupported);
+
+/// The part of a model that some outputs need.
+struct Needs {
+  /// Throws Refusal for a name that the model lacks, and for operators that troupe does.
+  Needs(const OnnxModel& model, const std::vector<std::string>& wanted);
+
+  bool has(Slot slot) const { return slot != absent && slots[slot]; }
+
+  std::vector<std::pair<std::string, Slot>> outputs;
+  std::vector<bool> slots;
+  std::map<std::optional<std::size_t>, std::vector<std::size_t>> steps;  ///< In order, by Step::within.
+};
 
 /// Mixes the steps from `first`, which are one branch, with those from `second` on, which are the other.
 /// Steps that read the same weight become neighbours, so that the same cuts suit both branches.

@@ -54,11 +54,14 @@ OperatorsByName by_name(std::initializer_list<std::span<const Operator>> familie
 
 const Operator* find_operator(std::string_view name, std::string_view domain) {
   static const OperatorsByName standard =
-      by_name({arithmetic_operators(), attention_operators(), indexing_operators(), layer_operators(),
-               product_operators(), quantization_operators(), recurrent_operators(), reduction_operators(),
-               resampling_operators(), shape_operators(), window_operators()});
+      by_name({arithmetic_operators(), attention_operators(), control_operators(), indexing_operators(),
+               layer_operators(), product_operators(), quantization_operators(), random_operators(),
+               recurrent_operators(), reduction_operators(), region_operators(), resampling_operators(),
+               selection_operators(), sequence_operators(), shape_operators(), signal_operators(),
+               window_operators()});
   static const OperatorsByName contrib =
-      by_name({contrib_attention_operators(), contrib_layer_operators(), contrib_quantization_operators()});
+      by_name({contrib_attention_operators(), contrib_expert_operators(), contrib_layer_operators(),
+               contrib_quantization_operators()});
   if (!domain.empty() && domain != "com.microsoft") return nullptr;
   const OperatorsByName& operators = domain.empty() ? standard : contrib;
   const auto found = operators.find(name);

@@ -103,6 +103,9 @@ void assign_parameters(OnnxModel& model) {
   for (std::size_t step = 0; step < model.steps.size(); ++step)
     table.add_step(model.steps[step], model.nodes[step]);
   for (const Slot output : model.output_slots) table.read(output);
+  for (const Body& body : model.bodies) {
+    for (const Slot output : body.outputs) table.read(output);
+  }
 }
 
 }  // namespace troupe::graph::importer

@@ -154,6 +154,7 @@ void write_model(const OnnxModel& model, const io::OutputFile& file, const io::O
                  const TrainedContents& contents, const SaveOptions& options) {
   onnx::ModelProto message = *model.message;
   std::vector<TrainedBytes> trained;
+  trained.reserve(model.parameters.size());
   for (ParameterIndex index = 0; index < std::ssize(model.parameters); ++index)
     trained.push_back(contents(index));
   if (model.ties_are_settled) write_record(record_of(model, trained), message);

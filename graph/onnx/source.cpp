@@ -275,11 +275,6 @@ class Reader {
         source_.inputs.push_back(input_of(input, element_of(input)));
       }
     }
-    for (const auto& output : graph.output()) {
-      // An output's type follows from the nodes, so it may be left out.
-      if (output.type().has_tensor_type() && output.type().tensor_type().elem_type() == 0) continue;
-      if (output.type().value_case() != onnx::TypeProto::VALUE_NOT_SET) element_of(output);
-    }
   }
 
   std::shared_ptr<const io::InputFile> file_;

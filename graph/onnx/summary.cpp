@@ -40,6 +40,7 @@ OnnxSummary summarize_file(std::shared_ptr<const io::InputFile> file) {
   Source source = read_source(std::move(file), unsupported);
   OnnxModel model;
   flatten_source(source, model, unsupported);
+  list_unsupported(model, unsupported);
   model.tensors = std::move(source.tensors);
   assign_parameters(model);
 

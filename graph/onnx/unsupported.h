@@ -23,8 +23,11 @@ class Unsupported {
     return lines;
   }
 
-  void refuse_if_any() const {
-    if (!places_.empty()) refuse("troupe does not support:{}\ndocs/operators.md lists what it does.", list());
+  bool empty() const { return places_.empty(); }
+
+  void refuse_if_any(std::string_view context = {}) const {
+    if (!empty())
+      refuse("{}troupe does not support:{}\ndocs/operators.md lists what it does.", context, list());
   }
 
  private:

@@ -37,7 +37,7 @@ struct OnnxSummary {
 };
 
 /// Takes models that troupe cannot run too, and needs no data file. Throws Refusal for a damaged one.
-OnnxSummary inspect_onnx(const std::filesystem::path& file);
+OnnxSummary inspect_onnx(const std::filesystem::path& path);
 
 struct DeviceSummary {
   std::vector<Device> devices;            ///< With their capacities and threads.

@@ -43,7 +43,7 @@ struct PipelineOptions {
   /// The largest shape that each input will have. Every request within them is sure to fit.
   Shapes max_shapes;
 
-  /// The outputs to compute; by default all.
+  /// The outputs to compute, or inner tensors; by default all outputs.
   std::vector<std::string> outputs;
 
   /// Inputs that go whole to every micro-batch, although they seem to have a batch axis.
@@ -69,6 +69,13 @@ struct PipelineOptions {
   int threads = 0;
 
   PlanningFiles planning;
+
+  /// Of a served model's random operators. Training has its own.
+  std::uint64_t seed = 0;
+
+  /// Small requests that wait together go as one micro-batch, where their rows are proved independent. A
+  /// result's last bits may then depend on its company.
+  bool join_requests = true;
 };
 
 }  // namespace troupe

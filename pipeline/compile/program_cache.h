@@ -20,6 +20,9 @@ struct InputSignature {
 
 Bytes host_bytes_of(std::span<const SharedProgram> programs);
 
+/// Whose rows some inputs hold. Those of several stay one micro-batch, however one request would be split.
+enum class Requests : std::uint8_t { one, joined };
+
 /// What a job has compiled under one plan, by the inputs that it is for. It is bounded by the host's memory.
 template <class Compiled>
 class ProgramCache {
@@ -28,15 +31,17 @@ class ProgramCache {
     InputSignature signature;
     std::shared_ptr<const Compiled> compiled;
     Bytes size;
+    Requests requests = Requests::one;
   };
 
   /// The latest used first.
   const std::list<Entry>& entries() const { return entries_; }
 
   /// Counts as a use. It gives null if there is none.
-  std::shared_ptr<const Compiled> find(const io::StoredTensors& inputs) {
-    const auto found =
-        std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.signature.matches(inputs); });
+  std::shared_ptr<const Compiled> find(const io::StoredTensors& inputs, Requests requests = Requests::one) {
+    const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.requests == requests && entry.signature.matches(inputs);
+    });
     if (found == entries_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, found);
     return found->compiled;

@@ -8,9 +8,9 @@
 
 namespace troupe::pipeline {
 
-std::vector<Device> listed_devices(const PipelineOptions& options, std::vector<Device> otherwise) {
+std::vector<Device> listed_devices(const PipelineOptions& options, const std::vector<Device>& otherwise) {
   if (options.threads < 0) refuse("the number of threads cannot be {}", options.threads);
-  std::vector<Device> devices = options.devices.empty() ? std::move(otherwise) : options.devices;
+  std::vector<Device> devices = options.devices.empty() ? otherwise : options.devices;
   if (!options.devices_file.empty()) {
     if (!options.devices.empty()) refuse("give either the devices or a file of them, not both");
     const std::string text = io::read_text(options.devices_file);

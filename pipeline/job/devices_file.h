@@ -10,7 +10,7 @@ namespace troupe::pipeline {
 
 /// The devices that the options list, in `devices` or in their file, or else `otherwise`. It is empty if the
 /// user has left the devices and their threads to troupe.
-std::vector<Device> listed_devices(const PipelineOptions& options, std::vector<Device> otherwise = {});
+std::vector<Device> listed_devices(const PipelineOptions& options, const std::vector<Device>& otherwise = {});
 
 /// Follows a file that holds a device list. A pipe, or an empty path, never changes.
 class DevicesFile {

@@ -42,6 +42,11 @@ JobContext::JobContext(const Model& described, PipelineOptions given, const Trai
   if (options.micro_batches < 0) refuse("the number of micro-batches cannot be {}", options.micro_batches);
   std::set<std::string> wanted;
   std::erase_if(options.outputs, [&](const std::string& name) { return !wanted.insert(name).second; });
+  if (training == nullptr) {
+    model->check_support(options.outputs);
+  } else if (!model->outputs.empty()) {
+    model->check_support({training->output.empty() ? model->outputs.front() : training->output});
+  }
   options.devices = listed_devices(options, membership.or_default(planner_io.saved_devices()));
   planner_io.settle(options, training != nullptr);
   if (const auto* composed = dynamic_cast<const modeling::ComposedModel*>(model.get())) {

@@ -25,6 +25,9 @@ struct PlannerHints {
   /// There will be only one request, so no room is kept for the next to overlap it.
   bool serves_once = false;
 
+  /// A plan that will not run has no devices to defer them to.
+  graph::ComputedSizes computed_sizes = graph::ComputedSizes::deferred;
+
   /// A plan with the measured speeds, and with no cuts yet.
   Plan draft(std::vector<Device> devices, Schedule schedule) const;
 

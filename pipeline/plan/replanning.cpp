@@ -12,7 +12,7 @@ const ServingPlanner::Entry& ServingPlanner::largest_entry() const {
     alone.add(*entry.compiled);
     Bytes total;
     for (const memory::Footprint& arena : alone.rings.arenas()) total += arena.total();
-    return total;
+    return std::pair{entry.requests == Requests::one, total};
   });
 }
 
@@ -36,7 +36,9 @@ ServingPlanner ServingPlanner::successor(std::vector<Device> devices, std::vecto
   // Each is compiled again, and requests wait meanwhile.
   constexpr int inherited_max = 32;
   std::vector<const Entry*> recent;
-  for (const Entry& entry : cache_.entries() | std::views::take(inherited_max)) recent.push_back(&entry);
+  for (const Entry& entry : cache_.entries() | std::views::take(inherited_max)) {
+    if (entry.requests == Requests::one) recent.push_back(&entry);
+  }
   for (const Entry* entry : recent | std::views::reverse) next.inherit(*entry);
   if (newcomer != nullptr) next.executable_for(*newcomer);
   return next;
@@ -73,7 +75,7 @@ Redirects ServingPlanner::redirects_to(const ServingPlanner& next) const {
 
 std::vector<CompileRequest> ServingPlanner::compile_requests() const {
   std::vector<CompileRequest> compile_requests;
-  for (const auto& [signature, executable, size] : cache_.entries())
+  for (const auto& [signature, executable, size, requests] : cache_.entries())
     compile_requests.push_back({signature, std::nullopt, executable->batch_split.count(), options_.precision,
                                 executable->is_alone, executable->programs});
   return compile_requests;
@@ -88,6 +90,7 @@ std::vector<SharedProgram> ServingPlanner::recompile(std::shared_ptr<const graph
   planner.options_ = std::move(options);
   planner.options_.devices = plan.devices;
   planner.options_.precision = compile_request.precision;
+  planner.options_.join_requests = false;
   planner.hints_ = std::move(hints);
   planner.hints_.serves_once = compile_request.is_alone;
   planner.plan_ = plan;
@@ -97,7 +100,7 @@ std::vector<SharedProgram> ServingPlanner::recompile(std::shared_ptr<const graph
 
 ServingPlanner::Candidate ServingPlanner::divide_as(const io::StoredTensors& inputs,
                                                     std::int64_t count) const {
-  return try_count(BatchSplitter{*model_, inputs, options_}, count);
+  return try_count(splitter_for(inputs), count);
 }
 
 }  // namespace troupe::pipeline

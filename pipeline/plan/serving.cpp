@@ -1,5 +1,6 @@
 #include "pipeline/plan/serving.h"
 
+#include <bit>
 #include <numeric>
 
 #include "base/errors.h"
@@ -60,6 +61,27 @@ Executable compile_executable(const BatchSplit& batch_split, std::span<const Dat
   return executable;
 }
 
+/// Joined requests share the time that goes to launches and to reading weights. That gains little once their
+/// own work takes several times as long, and the first of them waits for the last.
+std::int64_t rows_worth_joining(const Executable& executable, const Plan& plan) {
+  constexpr double rows_max = 64;
+  double shared = 0;
+  for (const Task& task : executable.programs.front()->tasks) {
+    Cost cost{.launches = task.cost.launches + 1};
+    for (const Instruction& instruction : task.instructions) {
+      const auto is_weight = [](const Location& input) { return input.space == Location::Space::state; };
+      if (instruction.cost.matrix_operations > 0 && std::ranges::any_of(instruction.inputs, is_weight))
+        cost.bytes_moved +=
+            instruction.cost.bytes_moved - 2 * static_cast<double>(instruction.call.output.bytes().count());
+    }
+    shared += plan.speed_of(task.stage).seconds(cost) + plan.speed_of(task.stage).link.latency_seconds;
+  }
+  const double own = std::max(executable.seconds - shared, shared / rows_max);
+  const double requests = shared >= own ? 4 * shared / own : 0;
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(
+      std::min(requests * static_cast<double>(executable.batch_split.batch.rows), rows_max))));
+}
+
 /// The executable alone, beside the state that the devices hold already.
 Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state) {
   Deployment alone{.state = std::move(state), .rings = SlotRings{plan}};
@@ -68,6 +90,10 @@ Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor>
 }
 
 io::StoredTensors enlarged(const graph::Model& model, io::StoredTensors inputs, const Shapes& max_shapes) {
+  // What an earlier round has given holds for its own shapes alone.
+  if (std::ranges::any_of(inputs,
+                          [](const auto& entry) { return entry.first.starts_with(graph::carried_prefix); }))
+    return inputs;
   for (const auto& [name, shape] : max_shapes) {
     const auto input = std::ranges::find(model.inputs, name, &graph::ModelInput::name);
     if (input == model.inputs.end())
@@ -130,11 +156,13 @@ std::shared_ptr<const Executable> ServingPlanner::executable_for(const io::Store
   return cache_.entries().front().compiled;
 }
 
-std::function<ServingPlanner::Entry(const io::StoredTensors&)> ServingPlanner::compiler() const {
+std::function<ServingPlanner::Entry(const io::StoredTensors&)> ServingPlanner::compiler(
+    Requests requests) const {
   ServingPlanner copy;
   std::tie(copy.model_, copy.options_, copy.hints_, copy.plan_, copy.deployment_) =
       std::tie(model_, options_, hints_, plan_, deployment_);
-  return [copy = std::move(copy)](const io::StoredTensors& inputs) {
+  return [copy = std::move(copy), requests](const io::StoredTensors& inputs) {
+    if (requests == Requests::joined) return copy.join(inputs);
     check_within(inputs, copy.options_.max_shapes);
     return copy.choose(inputs).entry;
   };
@@ -147,12 +175,12 @@ Fit ServingPlanner::fit() const {
 
 Fit ServingPlanner::predict(const Plan& plan, const io::StoredTensors& inputs,
                             std::int64_t micro_batches) const {
-  const auto [batch_split, flows] = divide(BatchSplitter{*model_, inputs, options_}, micro_batches);
+  const auto [batch_split, flows] = divide(splitter_for(inputs), micro_batches);
   return fit_of(compile_executable(batch_split, flows, plan, hints_), plan, {});
 }
 
 ServingPlanner::Candidate ServingPlanner::choose(const io::StoredTensors& inputs) const {
-  const BatchSplitter splitter{*model_, inputs, options_};
+  const BatchSplitter splitter = splitter_for(inputs);
   const std::vector<std::int64_t> counts =
       options_.micro_batches > 0 ? std::vector<std::int64_t>{options_.micro_batches} : splitter.choices();
   Candidate best = try_count(splitter, counts.front());
@@ -184,6 +212,15 @@ ServingPlanner::Candidate ServingPlanner::choose(const io::StoredTensors& inputs
   return best;
 }
 
+ServingPlanner::Entry ServingPlanner::join(const io::StoredTensors& inputs) const {
+  const BatchSplitter splitter = splitter_for(inputs);
+  if (!splitter.has_independent_rows()) refuse("the rows of these requests are not independent");
+  Entry entry = try_count(splitter, 1).entry;
+  for (const auto& [name, tensor] : inputs) entry.signature.types.emplace(name, tensor.type);
+  entry.requests = Requests::joined;
+  return entry;
+}
+
 std::pair<BatchSplit, std::vector<Dataflow>> ServingPlanner::divide(const BatchSplitter& splitter,
                                                                     std::int64_t count) const {
   auto divided = splitter.divide(count);
@@ -196,8 +233,18 @@ std::pair<BatchSplit, std::vector<Dataflow>> ServingPlanner::divide(const BatchS
 
 ServingPlanner::Candidate ServingPlanner::try_count(const BatchSplitter& splitter, std::int64_t count) const {
   const auto [batch_split, flows] = divide(splitter, count);
-  const Plan plan = plan_ ? *plan_ : choose_cuts(batch_split, flows);
-  auto executable = std::make_shared<const Executable>(compile_executable(batch_split, flows, plan, hints_));
+  const auto new_plan = [&](const BatchSplit& own_split, std::span<const Dataflow> own_flows) {
+    const std::optional<BatchSplitter> whole = splitter.with_all_rounds();
+    if (!whole) return choose_cuts(own_split, own_flows);
+    const auto [whole_split, whole_flows] = divide(*whole, 1);
+    return choose_cuts(whole_split, whole_flows);
+  };
+  const Plan plan = plan_ ? *plan_ : new_plan(batch_split, flows);
+  auto executable = std::make_shared<Executable>(compile_executable(batch_split, flows, plan, hints_));
+  if (options_.join_requests && !hints_.serves_once && batch_split.count() == 1) {
+    const std::int64_t rows = rows_worth_joining(*executable, plan);
+    if (rows > batch_split.batch.rows && splitter.has_independent_rows()) executable->joined_rows_max = rows;
+  }
   Fit fit = fit_of(*executable, plan, deployment_ ? deployment_->state : std::set<StateTensor>{});
   const Bytes size = host_bytes_of(executable->programs);
   return {{{{}, flows.front().bound_inputs}, std::move(executable), size}, std::move(fit)};

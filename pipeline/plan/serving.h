@@ -17,6 +17,7 @@ struct Executable {
   std::vector<SharedProgram> programs;  ///< By series.
   bool is_alone = false;                ///< No other request is under way with it.
   double seconds = 0;                   ///< Predicted, for one such request alone.
+  std::int64_t joined_rows_max = 0;     ///< Of a micro-batch that such a request may share with others.
 
   const SharedProgram& program_of(std::int64_t micro_batch) const {
     return programs[batch_split.series_of(micro_batch)];
@@ -50,11 +51,13 @@ class ServingPlanner {
   using Entry = ProgramCache<Executable>::Entry;
 
   /// Gives null for shapes that it has not compiled.
-  std::shared_ptr<const Executable> find(const io::StoredTensors& inputs) { return cache_.find(inputs); }
+  std::shared_ptr<const Executable> find(const io::StoredTensors& inputs, Requests requests = Requests::one) {
+    return cache_.find(inputs, requests);
+  }
 
   /// A function that compiles for new shapes under the present plan. It needs nothing of this object, so
   /// another thread may run it meanwhile.
-  std::function<Entry(const io::StoredTensors&)> compiler() const;
+  std::function<Entry(const io::StoredTensors&)> compiler(Requests requests = Requests::one) const;
 
   /// Takes in what that has compiled. Returns false, and changes nothing, if it no longer fits.
   bool deploy(Entry entry);
@@ -103,6 +106,10 @@ class ServingPlanner {
   };
 
   Candidate choose(const io::StoredTensors& inputs) const;
+  BatchSplitter splitter_for(const io::StoredTensors& inputs) const {
+    return {*model_, inputs, options_, hints_.computed_sizes};
+  }
+  Entry join(const io::StoredTensors& inputs) const;
   Candidate try_count(const BatchSplitter& splitter, std::int64_t count) const;
   std::pair<BatchSplit, std::vector<Dataflow>> divide(const BatchSplitter& splitter,
                                                       std::int64_t count) const;

@@ -42,10 +42,31 @@ RunResult run_to_file(JobContext& context, const JobData& data, const std::files
                       const RunListener& listener) {
   // These outlive the server, whose threads use them until it is gone.
   std::optional<io::TensorWriter> writer;
-  std::promise<void> done;
+  std::shared_ptr<std::promise<void>> done;
+  Request request{.inputs = data.tensors(), .progress = listener.progressed};
+  request.done = [&](const std::exception_ptr& error) {
+    const auto own = done;  // The next round replaces it.
+    error ? own->set_exception(error) : own->set_value();
+  };
   Server server{context.model, context.options, actors::threads(), for_one_request(context),
                 context.membership.peers()};
-  const auto executable = data.explaining([&] { return server.prepare(data.tensors()); });
+  RunResult result;
+  const auto run = [&](Request round) {
+    done = std::make_shared<std::promise<void>>();
+    std::future<void> finished = done->get_future();
+    const auto start = std::chrono::steady_clock::now();
+    server.submit(std::move(round));
+    await(std::move(finished), server, context);
+    result.seconds += std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count();
+  };
+  auto executable = data.explaining([&] { return server.prepare(request.inputs); });
+  while (executable->batch_split.is_partial) {
+    run(partial_round(request, [&](const Request& rest) {
+      request.inputs = rest.inputs;
+      rest.done(nullptr);
+    }));
+    executable = server.prepare(request.inputs);
+  }
   for (const BatchSplit::Output& output : executable->batch_split.outputs) {
     if (!output.name.starts_with(modeling::row_count_prefix)) continue;
     refuse("a stage counts the rows of {} as it runs, so they cannot be streamed to a file; use `submit`",
@@ -54,22 +75,13 @@ RunResult run_to_file(JobContext& context, const JobData& data, const std::files
   context.planner_io.write(context.options, server.fit().plan, *executable, *server.deployment());
   if (listener.planned) listener.planned(context.summary_of(server.report()));
 
-  const auto open_outputs = [&](const io::TensorTypes& types) {
+  request.open_outputs = [&](const io::TensorTypes& types) {
     writer.emplace(output_file, types);
     OutputSinks sinks;
     for (const auto& [name, type] : types) sinks[name] = writer->sink(name);
     return sinks;
   };
-  std::future<void> finished = done.get_future();
-  const auto start = std::chrono::steady_clock::now();
-  server.submit(
-      {.inputs = data.tensors(),
-       .open_outputs = open_outputs,
-       .done = [&](const std::exception_ptr& error) { error ? done.set_exception(error) : done.set_value(); },
-       .progress = listener.progressed});
-  await(std::move(finished), server, context);
-  RunResult result{.seconds =
-                       std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count()};
+  run(request);
   writer->commit();
 
   const std::vector<StageReport> stages = server.drain();
@@ -86,7 +98,8 @@ RunResult run_to_file(JobContext& context, const JobData& data, const std::files
 
 PlanSummary plan_one_request(JobContext& context, const io::StoredTensors& offered) {
   const PipelineOptions options = with_resolved_devices(context.options, false);
-  const PlannerHints hints = for_one_request(context);
+  PlannerHints hints = for_one_request(context);
+  hints.computed_sizes = graph::ComputedSizes::on_host;
   const io::StoredTensors inputs = suit_to_model(*context.model, offered);
   note_assumptions(*context.model, inputs);
   return with_suggestions(

@@ -9,9 +9,8 @@
 #include "model/composed_model.h"
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/stage_statistics.h"
+#include "pipeline/serve/front_end.h"
 #include "pipeline/serve/results.h"
-#include "pipeline/serve/serial_queue.h"
-#include "pipeline/serve/server.h"
 
 namespace troupe {
 namespace {
@@ -64,11 +63,9 @@ class Pipeline::Implementation {
   /// A callback may be submitting, so the server goes only once callbacks know not to.
   ~Implementation() {
     stop_taking_requests();
-    is_destroyed_ = true;
     slots_.withdraw();
     posted_.flush();
     callbacks_.flush();
-    compiler_.flush();
     try {
       write_observations();
     } catch (const std::exception& error) {
@@ -184,27 +181,18 @@ class Pipeline::Implementation {
     };
     try {
       if (owes_plan_) load_for(inputs);
-      pipeline::Request request{
-          .inputs = readable(inputs),
-          .open_outputs = [results](const io::TensorTypes& types) { return results->open(types); },
-          .done = done,
-          .cancellation = std::move(options.cancellation),
-          .tag = std::move(options.tag),
-          .deadline = options.deadline,
-          .gpu_inputs = ready_on_gpus(inputs),
-          .gpu_outputs = ready_on_gpus(options.outputs)};
-      if (!server_.would_compile(request.inputs)) return server_.submit(std::move(request));
-      compiler_.post([this, request = std::move(request)] { compile_and_submit(request); });
+      front_end_.submit(
+          {.inputs = readable(inputs),
+           .open_outputs = [results](const io::TensorTypes& types) { return results->open(types); },
+           .done = done,
+           .cancellation = std::move(options.cancellation),
+           .tag = std::move(options.tag),
+           .deadline = options.deadline,
+           .gpu_inputs = ready_on_gpus(inputs),
+           .gpu_outputs = ready_on_gpus(options.outputs)});
     } catch (...) {
       done(std::current_exception());
     }
-  }
-
-  void compile_and_submit(const pipeline::Request& request) try {
-    if (is_destroyed_) throw Cancelled{"the pipeline was shut down"};
-    server_.submit(request);
-  } catch (...) {
-    request.done(std::current_exception());
   }
 
   void end_early(PostedRequest& request, const std::exception_ptr& error) {
@@ -243,13 +231,12 @@ class Pipeline::Implementation {
   std::mutex closing_mutex_;
   std::mutex posting_mutex_;  ///< What is posted before the pipeline closes is also queued before.
   std::atomic<bool> is_closing_ = false;
-  std::atomic<bool> is_destroyed_ = false;
   actors::Slots slots_{requests_in_flight_max};
   pipeline::SerialQueue callbacks_{"callbacks"};
   pipeline::SerialQueue posted_{"submitter"};
-  pipeline::SerialQueue compiler_{"compiler"};
   pipeline::Server server_{context_.model, context_.options, actors::threads(), context_.planner_io.hints(),
                            context_.membership.peers()};
+  pipeline::FrontEnd front_end_{server_, *context_.model};
   std::jthread watcher_;
 };
 

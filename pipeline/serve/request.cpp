@@ -23,10 +23,12 @@ Tensor padded(const Tensor& tensor, std::int64_t rows) {
 
 class RequestInvocation final : public Invocation {
  public:
-  RequestInvocation(Request request, std::shared_ptr<const Executable> executable, const Plan* plan)
+  RequestInvocation(Request request, std::shared_ptr<const Executable> executable, const Plan* plan,
+                    std::uint64_t seed)
       : request_(std::move(request)),
         executable_(std::move(executable)),
         batch_split_(executable_->batch_split),
+        seed_(seed),
         on_cancellation_(request_.cancellation,
                          [this] { fail(std::make_exception_ptr(Cancelled{"the request was cancelled"})); }) {
     trace_context->tag = request_.tag;
@@ -49,7 +51,7 @@ class RequestInvocation final : public Invocation {
   }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) override {
-    if (name == graph::random_key_input) return random_key(0, 0, batch_split_.first_row(micro_batch));
+    if (name == graph::random_key_input) return random_key(seed_, 0, batch_split_.first_row(micro_batch));
     const io::StoredTensor& tensor = request_.inputs.at(name);
     if (!batch_split_.batch.has(name)) return io::load(tensor);
     return padded(io::load_rows(tensor, batch_split_.first_row(micro_batch), real_rows(micro_batch)),
@@ -121,6 +123,7 @@ class RequestInvocation final : public Invocation {
   Request request_;
   std::shared_ptr<const Executable> executable_;
   const BatchSplit& batch_split_;
+  std::uint64_t seed_;
   OutputSinks sinks_;
   std::stop_callback<std::function<void()>> on_cancellation_;
 };
@@ -129,8 +132,34 @@ class RequestInvocation final : public Invocation {
 
 std::shared_ptr<Invocation> make_request_invocation(Request request,
                                                     std::shared_ptr<const Executable> executable,
-                                                    const Plan* plan) {
-  return std::make_shared<RequestInvocation>(std::move(request), std::move(executable), plan);
+                                                    const Plan* plan, std::uint64_t seed) {
+  return std::make_shared<RequestInvocation>(std::move(request), std::move(executable), plan, seed);
+}
+
+OutputSinks open_into(Tensors& outputs, const io::TensorTypes& types) {
+  OutputSinks sinks;
+  for (const auto& [name, type] : types) {
+    sinks[name] = [bytes = (outputs[name] = Tensor{type}).bytes()](std::size_t offset,
+                                                                   std::span<const std::byte> part) {
+      std::ranges::copy(part, bytes.subspan(offset).begin());
+    };
+  }
+  return sinks;
+}
+
+Request partial_round(Request request, std::function<void(Request)> resume) {
+  const auto carried = std::make_shared<Tensors>();
+  Request round = request;
+  round.progress = nullptr;
+  round.gpu_outputs.clear();
+  round.open_outputs = [carried](const io::TensorTypes& types) { return open_into(*carried, types); };
+  round.done = [carried, rest = std::move(request),
+                resume = std::move(resume)](const std::exception_ptr& error) mutable {
+    if (error) return rest.done(error);
+    for (const auto& [name, tensor] : *carried) rest.inputs.emplace(name, io::stored(tensor));
+    resume(std::move(rest));
+  };
+  return round;
 }
 
 }  // namespace troupe::pipeline

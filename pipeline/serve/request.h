@@ -40,6 +40,13 @@ struct Request {
 /// stages are in other processes, out of those tensors' reach.
 std::shared_ptr<Invocation> make_request_invocation(Request request,
                                                     std::shared_ptr<const Executable> executable,
-                                                    const Plan* plan);
+                                                    const Plan* plan, std::uint64_t seed);
+
+/// Sinks that fill new host tensors, which must outlive them.
+OutputSinks open_into(Tensors& outputs, const io::TensorTypes& types);
+
+/// One round of a request whose executable is partial. `resume` gets the request for the next round. Like
+/// `done`, which hears of a failure, it neither waits nor throws.
+Request partial_round(Request request, std::function<void(Request)> resume);
 
 }  // namespace troupe::pipeline

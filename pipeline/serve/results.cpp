@@ -48,7 +48,8 @@ Tensors Results::finish() {
         buffer != buffers_.end() && buffer->second.device().kind != tensor.device().kind) {
       std::exchange(tensor, buffer->second).copy_to(buffer->second);
     }
-    if (const auto count = outputs_.find(std::string{modeling::row_count_prefix} + name); count != outputs_.end()) {
+    if (const auto count = outputs_.find(std::string{modeling::row_count_prefix} + name);
+        count != outputs_.end()) {
       const std::int64_t rows = count->second.values<std::int64_t>().front();
       if (rows < 0 || rows > tensor.shape()[0]) {
         fail("a stage counted {} rows of {}, whose bound is {}", rows, quote(name), tensor.shape()[0]);

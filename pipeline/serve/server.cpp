@@ -17,12 +17,25 @@ Server::Server(std::shared_ptr<const graph::Model> model, PipelineOptions option
 }
 
 std::shared_ptr<const Executable> Server::prepare(const io::StoredTensors& inputs) {
-  const io::StoredTensors suited = suit_to_model(*model_, inputs);
-  std::unique_lock lock{mutex_};
-  auto found = executable_for(suited, lock);
-  lock.unlock();
+  auto found = compile(inputs);
   engine_->drain();
   return found;
+}
+
+std::shared_ptr<const Executable> Server::compile(const io::StoredTensors& inputs) {
+  const io::StoredTensors suited = suit_to_model(*model_, inputs);
+  std::unique_lock lock{mutex_};
+  return executable_for(suited, lock);
+}
+
+std::shared_ptr<const Executable> Server::find(const io::StoredTensors& inputs) {
+  const std::lock_guard lock{mutex_};
+  return engine_ ? planner_->find(inputs) : nullptr;
+}
+
+bool Server::may_reorder() const {
+  const std::lock_guard lock{mutex_};
+  return engine_ && !installed_->programs.front()->calls_routines();
 }
 
 void Server::submit(Request request) {
@@ -30,9 +43,37 @@ void Server::submit(Request request) {
   std::unique_lock lock{mutex_};
   if (engine_) rebalancer_.review(engine_->statistics());
   const auto found = executable_for(request.inputs, lock);
+  enqueue(std::move(request), found);
+}
+
+bool Server::compile_joined(const io::StoredTensors& inputs) {
+  std::unique_lock lock{mutex_};
+  if (!engine_) return false;
+  try {
+    compile_unlocked(inputs, Requests::joined, lock);
+  } catch (const Refusal&) {
+    return false;
+  }
+  return planner_->find(inputs, Requests::joined) != nullptr;
+}
+
+bool Server::submit_joined(const io::StoredTensors& inputs,
+                           const std::function<Request(const BatchSplit&)>& make) {
+  const std::lock_guard lock{mutex_};
+  if (!engine_) return false;
+  rebalancer_.review(engine_->statistics());
+  const auto found = planner_->find(inputs, Requests::joined);
+  if (!found) return false;
+  if (installed_ != planner_->deployment()) engine_->install(install_latest());
+  enqueue(make(found->batch_split), found);
+  return true;
+}
+
+void Server::enqueue(Request request, const std::shared_ptr<const Executable>& executable) {
   has_gpu_tensors_ |= !request.gpu_inputs.empty() || !request.gpu_outputs.empty();
-  auto invocation = make_request_invocation(std::move(request), found, peers_ ? nullptr : &planner_->plan());
-  engine_->submit(std::make_shared<RequestSubmission>(std::move(invocation), found, installed_));
+  auto invocation = make_request_invocation(std::move(request), executable,
+                                            peers_ ? nullptr : &planner_->plan(), options_.seed);
+  engine_->submit(std::make_shared<RequestSubmission>(std::move(invocation), executable, installed_));
 }
 
 void Server::set_devices(std::vector<Device> devices) {
@@ -77,6 +118,7 @@ std::map<std::string, Device> Server::output_devices() const {
   std::map<std::string, Device> devices;
   if (!planner_) return devices;
   const Executable& executable = planner_->latest_executable();
+  if (executable.batch_split.is_partial) return devices;
   for (const BatchSplit::Output& output : executable.batch_split.outputs) {
     for (const int stage : executable.stages_with(output.name, false))
       devices[output.name] = planner_->plan().device_of(stage);
@@ -96,7 +138,7 @@ std::shared_ptr<const Deployment> Server::deployment() const {
 
 std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors& inputs,
                                                          std::unique_lock<std::mutex>& lock) {
-  if (engine_ && !planner_->find(inputs)) compile_unlocked(inputs, lock);
+  if (engine_ && !planner_->find(inputs)) compile_unlocked(inputs, Requests::one, lock);
   if (last_statistics_) throw Cancelled{"the pipeline is closed"};
   if (!planner_) {
     note_assumptions(*model_, inputs);
@@ -119,27 +161,22 @@ std::shared_ptr<const Executable> Server::executable_for(const io::StoredTensors
 }
 
 /// Whatever needs more than a program, or has been overtaken by another plan, is left for the caller to redo.
-void Server::compile_unlocked(const io::StoredTensors& inputs, std::unique_lock<std::mutex>& lock) {
+void Server::compile_unlocked(const io::StoredTensors& inputs, Requests requests,
+                              std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   const std::lock_guard compiling{compile_mutex_};
   lock.lock();
-  if (planner_->find(inputs)) return;
-  const auto compile = planner_->compiler();
+  if (planner_->find(inputs, requests)) return;
+  const auto compiler = planner_->compiler(requests);
   const int generation = plan_generation_;
   lock.unlock();
   std::optional<ServingPlanner::Entry> entry;
   try {
-    entry = compile(inputs);
+    entry = compiler(inputs);
   } catch (const DoesNotFit&) {  // NOLINT(bugprone-empty-catch): it needs other cuts.
   }
   lock.lock();
   if (entry && generation == plan_generation_) planner_->deploy(*std::move(entry));
-}
-
-bool Server::would_compile(const io::StoredTensors& inputs) {
-  const io::StoredTensors suited = suit_to_model(*model_, inputs);
-  const std::lock_guard lock{mutex_};
-  return engine_ && !planner_->find(suited) && !installed_->programs.front()->calls_routines();
 }
 
 Installation Server::install_latest() {

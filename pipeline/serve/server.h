@@ -24,9 +24,22 @@ class Server final : Immovable, Rebalancer::Subject {
   /// inputs that cannot be served, the request's `done` is not called.
   void submit(Request request);
 
-  /// Whether `submit` would first compile for these inputs, and later requests may pass them meanwhile. They
-  /// may not where stages of the user's count on their order.
-  bool would_compile(const io::StoredTensors& inputs);
+  /// What `submit` would run for inputs that are suited to the model, or null if it would first compile.
+  std::shared_ptr<const Executable> find(const io::StoredTensors& inputs);
+
+  /// The same, but it compiles and plans as `submit` does.
+  std::shared_ptr<const Executable> compile(const io::StoredTensors& inputs);
+
+  /// Whether a request may pass another. Not until there is a plan, nor where the user's stages count on
+  /// their order.
+  bool may_reorder() const;
+
+  /// Compiles for the rows of several requests as one micro-batch. Returns false if they are not proved
+  /// independent, or do not fit the present cuts.
+  bool compile_joined(const io::StoredTensors& inputs);
+
+  /// Returns false, and leaves it, unless that has been done. `make` gets what will run.
+  bool submit_joined(const io::StoredTensors& inputs, const std::function<Request(const BatchSplit&)>& make);
 
   /// Plans for these devices, and returns while the pipeline goes over to them. Throws Refusal, and the
   /// present plan stays, if none fits.
@@ -59,7 +72,9 @@ class Server final : Immovable, Rebalancer::Subject {
 
   std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs,
                                                    std::unique_lock<std::mutex>& lock);
-  void compile_unlocked(const io::StoredTensors& inputs, std::unique_lock<std::mutex>& lock);
+  void compile_unlocked(const io::StoredTensors& inputs, Requests requests,
+                        std::unique_lock<std::mutex>& lock);
+  void enqueue(Request request, const std::shared_ptr<const Executable>& executable);
   void recut_for(const io::StoredTensors& inputs);
   Rebalancer::Proposal proposal_of(ServingPlanner successor);
   Installation install_latest();

@@ -7,6 +7,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "graph/builder.h"
+#include "graph/inspect.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -22,9 +23,8 @@ std::vector<bool> follows_from_data(const graph::Graph& graph, const Examples& e
                std::ranges::all_of(node.inputs, [&](graph::NodeIndex input) { return follows[input]; });
     if (const auto* input = node.as<graph::Input>()) can = can && examples.tensors.contains(input->name);
     if (node.as<graph::Parameter>()) can = can && !is_floating(node.type.element);
-    follows.push_back(can && !node.as<graph::Opaque>() && !node.as<kernels::MatMul>() &&
-                      !node.as<kernels::Convolution>() && !node.as<kernels::Attention>() &&
-                      !node.as<kernels::Dequantize>());
+    follows.push_back(can && !node.as<graph::Opaque>() && !graph::is_product(node) &&
+                      !node.as<kernels::Attention>() && !node.as<kernels::Dequantize>());
   }
   return follows;
 }

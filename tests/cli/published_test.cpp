@@ -306,15 +306,15 @@ TEST_F(Published, InspectListsAModelEvenIfItCannotRun) {
   file.save("model.onnx");
   EXPECT_THAT(troupe("inspect model.onnx").out, HasSubstr("troupe supports all"));
 
-  file.output("z", contrib(file, "MoE", {"y", file.initializer("experts", random_floats({2, 300}, 2))}, {},
-                           "/body/moe/MoE"));
+  file.output("z", contrib(file, "Unheard", {"y", file.initializer("experts", random_floats({2, 300}, 2))},
+                           {}, "/body/moe/Unheard"));
   file.save("model.onnx");
   std::filesystem::remove(file.data_file);
   const Outcome outcome = troupe("inspect model.onnx");
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
-  for (const char* line :
-       {"\nx +float32\\[batch, 4\\]", "\nz ", "\nval_7 +float32\\[4, 300\\] +4.7 KiB +body.fc",
-        "\nexperts .* body.moe", "\nMatMul +1", "the operator com.microsoft.MoE, at \"/body/moe/MoE\""})
+  for (const char* line : {"\nx +float32\\[batch, 4\\]", "\nz ",
+                           "\nval_7 +float32\\[4, 300\\] +4.7 KiB +body.fc", "\nexperts .* body.moe",
+                           "\nMatMul +1", "the operator com.microsoft.Unheard, at \"/body/moe/Unheard\""})
     EXPECT_THAT(outcome.out, testing::ContainsRegex(line));
   expect_exit(2, "inspect language.npz", "cannot load");
 }

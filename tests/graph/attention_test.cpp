@@ -60,8 +60,9 @@ std::optional<Node> fused_attention(const Spelling& spelling,
     const Graph actual_graph = differentiate(fused, all);
     expect_ordered(actual_graph);
     EXPECT_EQ(count_of<kernels::AttentionGradient>(actual_graph), count_of<kernels::Attention>(fused));
-    const Interpreter expected{expected_graph, {}, parameters};
-    const Interpreter actual{actual_graph, {}, parameters};
+    const Tensors key{{std::string{random_key_input}, Tensor::of<std::int64_t>({3}, {7, 3, 4})}};
+    const Interpreter expected{expected_graph, key, parameters};
+    const Interpreter actual{actual_graph, key, parameters};
     const double tolerance = element == ElementType::float64 ? 1e-12 : 2e-5;
     expect_near(numbers_of(actual.outputs().at("y")), numbers_of(expected.outputs().at("y")), tolerance);
     for (ParameterIndex index = 0; index < std::ssize(shapes); ++index) {
@@ -133,6 +134,28 @@ TEST(Attention, MovesAStoredScaleFromTheKeysToTheQueries) {
     return node.as<kernels::Binary>() && element_count(node.type.shape) > 1;
   };
   EXPECT_EQ(std::ranges::count_if(graph.nodes, is_large_product), 1);
+}
+
+TEST(Attention, CapsItsScoresBeforeTheMask) {
+  const std::optional<Node> node = fused_attention(
+      [](Values x) { return mixed_by(tanh(raw_scores(x[0], x[1]) * 3 / 1.5) * 1.5 + x[3], x[2]); });
+  ASSERT_TRUE(node);
+  EXPECT_EQ(node->as<kernels::Attention>()->soft_cap, 1.5);
+  EXPECT_FALSE(fused_attention([](Values x) { return mixed_by(tanh(raw_scores(x[0], x[1]) + x[3]), x[2]); }));
+}
+
+TEST(Attention, DropsTheWeightsThatTheFormulaDoes) {
+  for (const bool is_causal : {false, true}) {
+    const std::optional<Node> node = fused_attention([&](Values x) {
+      const Value scores = tanh(raw_scores(x[0], x[1]));
+      const Value weights =
+          softmax(is_causal ? hidden_unless(is_earlier(x[0], 1), scores, -INFINITY) : scores + x[3], -1);
+      const Value is_kept = less_equal(0.25, random_uniform(weights.builder(), weights.shape(), 2));
+      return matmul(only_where(is_kept, weights * (1 / 0.75)), x[2]);
+    });
+    ASSERT_TRUE(node);
+    EXPECT_EQ(node->as<kernels::Attention>()->dropout.value().ratio, 0.25);
+  }
 }
 
 TEST(Attention, ReadsSharedHeadsOnce) {

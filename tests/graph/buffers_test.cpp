@@ -32,8 +32,9 @@ TEST(Sines, AreFoundInAnyLayout) {
   EXPECT_TRUE(finds_sines({20, 15}, interleaved_sines));
   EXPECT_TRUE(finds_sines({20, 8}, [](double p, int c) { return 0.1 * std::cos(angle_at(p, c)); }));
   EXPECT_TRUE(finds_sines({20, 16}, [](double p, int c) { return p == 1 ? 0 : interleaved_sines(p, c); }));
-  EXPECT_TRUE(
-      finds_sines({16, 20}, [](double c, int p) { return interleaved_sines(p, static_cast<int>(c)); }));
+  EXPECT_TRUE(finds_sines({16, 20}, [](double c, int p) {
+    return interleaved_sines(static_cast<double>(p), static_cast<int>(c));
+  }));
   // A grid of patches, with half of the columns for each axis.
   EXPECT_TRUE(finds_sines({9, 16}, [](double p, int c) {
     return interleaved_sines(c < 8 ? std::floor(p / 3) : std::fmod(p, 3), c % 8);

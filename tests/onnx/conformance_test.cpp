@@ -1,11 +1,16 @@
 // Checks the operators against ONNX's backend tests, ONNX Runtime's answers and finite differences.
 
+#include <onnx/onnx-data_pb.h>
+
 #include <algorithm>
+#include <fstream>
 #include <numeric>
+#include <set>
 
 #include "graph/differentiate.h"
 #include "graph/operations.h"
 #include "io/catalog.h"
+#include "io/tensor_proto.h"
 #include "models/onnx_file.h"
 #include "onnx/running.h"
 #include "troupe/pipeline.h"
@@ -32,10 +37,11 @@ void zero_where_either_dropped(const Tensor& first, const Tensor& second) {
   }
 }
 
-/// A refusal must list what is unsupported, or name one of the model's nodes. Four cases have data
+/// A refusal must list what is unsupported, or name one of the model's nodes. A few cases have data
 /// that contradicts their own model, and there it names the input.
 bool names_its_cause(std::string_view refusal, const graph::Model* model) {
-  if (!model) return refusal.find("does not support:") != std::string_view::npos;
+  if (refusal.find("does not support:") != std::string_view::npos) return true;
+  if (!model) return false;
   const auto is_named = [&](const graph::ModelInput& input) {
     return refusal.find(fmt::format("input \"{}\" has the shape", input.name)) != std::string_view::npos;
   };
@@ -45,48 +51,108 @@ bool names_its_cause(std::string_view refusal, const graph::Model* model) {
   });
 }
 
-/// Whether the case ran and its answer can be checked in full. A wrong one fails the test.
-bool run_case(const fs::path& folder) {
+/// The stored answers, by the names that troupe gives them. A sequence has one for each of its tensors.
+Tensors expected_outputs(const fs::path& folder, const graph::Model& model, const Tensors& actual) {
+  Tensors expected;
+  for (std::size_t index = 0; const std::string& name : model.outputs) {
+    if (actual.contains(name)) {
+      expected[name] = read_case_tensor(folder, "output", index++);
+      continue;
+    }
+    std::ifstream file{folder / "test_data_set_0" / fmt::format("output_{}.pb", index++), std::ios::binary};
+    onnx::OptionalProto stored;
+    const bool is_optional = folder.filename().string().ends_with("_opt");
+    EXPECT_TRUE(is_optional ? stored.ParseFromIstream(&file)
+                            : stored.mutable_sequence_value()->ParseFromIstream(&file));
+    for (int place = 0; const onnx::TensorProto& tensor : stored.sequence_value().tensor_values())
+      expected[fmt::format("{}.{}", name, place++)] = io::decode(tensor);
+  }
+  return expected;
+}
+
+struct SuiteOutcome {
+  int passed = 0;
+  int refused = 0;
+  int random = 0;  ///< Their numbers are each runtime's own, so that only part of the answer can be checked.
+  std::map<std::string, std::string> differences;
+};
+
+void run_case(const fs::path& folder, SuiteOutcome& outcome) {
   const std::string name = folder.filename();
   SCOPED_TRACE(name);
-  const bool is_random =
+  const bool drops =
       name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos;
+  const bool draws = name.starts_with("test_bernoulli");
   std::shared_ptr<const graph::Model> model;
   try {
     model = graph::load_onnx(folder / "model.onnx");
+    model->check_support({});
     Tensors inputs;
     for (const auto& input : model->inputs)
       inputs.emplace(input.name, read_case_tensor(folder, "input", inputs.size()));
     const Tensors outputs = run_model(folder / "model.onnx", inputs);
-    for (std::size_t index = 0; index < model->outputs.size(); ++index) {
-      const Tensor& actual = outputs.at(model->outputs[index]);
-      const Tensor expected = read_case_tensor(folder, "output", index);
-      if (is_random) zero_where_either_dropped(actual, expected);
+    const Tensors answers = expected_outputs(folder, *model, outputs);
+    ASSERT_EQ(outputs.size(), answers.size());
+    for (const auto& [output, expected] : answers) {
+      const Tensor& actual = outputs.at(output);
+      if (drops || draws) zero_where_either_dropped(actual, expected);
       // ONNX 1.12 truncated to bfloat16 where the standard rounds, so that may differ by one unit.
-      EXPECT_TRUE(is_close(actual, expected, expected.element() == ElementType::bfloat16 ? 0x1p-7 : 1e-3));
+      // ONNX's own runner allows transforms 1e-6, since their stored zeros are rounding errors of float32.
+      const auto agrees =
+          is_close(actual, expected, expected.element() == ElementType::bfloat16 ? 0x1p-7 : 1e-3,
+                   name.starts_with("test_dft") ? 1e-6 : 1e-7);
+      if (!agrees) outcome.differences.try_emplace(name, agrees.message());
     }
-    return !is_random;
+    if (!outcome.differences.contains(name)) ++(drops || draws ? outcome.random : outcome.passed);
   } catch (const Refusal& refusal) {
     EXPECT_TRUE(names_its_cause(refusal.what(), model.get())) << refusal.what();
+    ++outcome.refused;
   } catch (const Error& error) {
     ADD_FAILURE() << error.what();
   }
-  return false;
 }
 
-std::ptrdiff_t run_suite(const char* suite) {
-  const fs::directory_iterator cases{fs::path{TROUPE_ONNX_TESTDATA} / suite};
-  const std::ptrdiff_t passed =
-      std::count_if(begin(cases), end(cases), [](const auto& entry) { return run_case(entry.path()); });
-  testing::Test::RecordProperty(suite, static_cast<int>(passed));
-  return passed;
+/// Gives the number that pass. Any that differs, but for the `known` ones, fails the test.
+int run_suite(const fs::path& folder, const std::set<std::string>& known = {}) {
+  SuiteOutcome outcome;
+  for (const auto& entry : fs::directory_iterator{folder}) run_case(entry.path(), outcome);
+  for (const auto& [name, difference] : outcome.differences)
+    EXPECT_TRUE(known.contains(name)) << name << ": " << difference;
+  for (const std::string& name : known)
+    EXPECT_TRUE(outcome.differences.contains(name)) << name << " no longer differs";
+  fmt::print("{}: {} pass, {} are random, {} are refused, {} differ\n", folder.string(), outcome.passed,
+             outcome.random, outcome.refused, outcome.differences.size());
+  return outcome.passed;
 }
 
-TEST(OnnxBackend, NodeTestsPassOrAreRefusedByName) { EXPECT_GE(run_suite("node"), 830); }
+TEST(OnnxBackend, NodeTestsPassOrAreRefusedByName) {
+  EXPECT_GE(run_suite(TROUPE_ONNX_TESTDATA "/node"), 867);
+}
+
+TEST(OnnxBackend, CurrentNodeTestsPassOrAreRefusedByName) {
+  if (!fs::exists(TROUPE_ONNX_WHEEL)) GTEST_SKIP() << "scripts/setup fetches them";
+  // docs/operators.md says why these differ.
+  const std::set<std::string> known{"test_attention_3d_with_past_and_present_qk_matmul_bias",
+                                    "test_attention_3d_with_past_and_present_qk_matmul_softcap",
+                                    "test_attention_4d_with_past_and_present_qk_matmul_bias",
+                                    "test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask",
+                                    "test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal",
+                                    "test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask",
+                                    "test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal",
+                                    "test_attention_4d_with_qk_matmul_bias",
+                                    "test_attention_4d_with_qk_matmul_softcap",
+                                    "test_qlinearmatmul_2D_int8_float16",
+                                    "test_qlinearmatmul_2D_int8_float32",
+                                    "test_qlinearmatmul_3D_int8_float16",
+                                    "test_qlinearmatmul_3D_int8_float32",
+                                    "test_resize_downsample_scales_cubic_align_corners",
+                                    "test_resize_downsample_scales_linear_align_corners"};
+  EXPECT_GE(run_suite(TROUPE_ONNX_WHEEL "/onnx/backend/test/data/node", known), 1411);
+}
 
 TEST(OnnxBackend, OldPyTorchExportsPassOrAreRefusedByName) {
-  EXPECT_GE(run_suite("pytorch-converted"), 75);
-  EXPECT_GE(run_suite("pytorch-operator"), 28);
+  EXPECT_GE(run_suite(TROUPE_ONNX_TESTDATA "/pytorch-converted"), 75);
+  EXPECT_GE(run_suite(TROUPE_ONNX_TESTDATA "/pytorch-operator"), 28);
 }
 
 /// The cases of data/make_cases.py and make_contrib_cases.py, whose operands are all initializers.
@@ -157,7 +223,8 @@ TEST_P(OperatorCases, HaveTheGradientsOfFiniteDifferences) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Opsets, OperatorCases,
-                         testing::Values("opset_9", "opset_23", "contrib", "quantized"));
+                         testing::Values("opset_9", "opset_20", "opset_23", "contrib", "quantized",
+                                         "experts"));
 
 }  // namespace
 }  // namespace troupe::test

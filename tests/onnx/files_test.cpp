@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/inspect.h"
 #include "graph/onnx/limits.h"
 #include "models/tiny_models.h"
 #include "onnx/running.h"
@@ -116,6 +117,28 @@ TEST_F(OnnxFiles, BindsOnlyTheInputsThatDecideAShape) {
   EXPECT_TRUE(bound.size() == 1 && bound.contains("times"));
   EXPECT_EQ(numbers_in(interpret(*model, inputs).at("y")), (Numbers{1, 2, 1, 2}));
   EXPECT_REFUSAL(R"("times" decides a shape)", model->lower({.shapes = {{"x", {2}}, {"times", {1}}}}));
+}
+
+TEST_F(OnnxFiles, LeavesAComputedSizeToTheDevicesAndComputesNothingTwice) {
+  OnnxFile file;
+  const auto product = file.node(
+      "MatMul",
+      {file.input("x", float32, {2}), file.initializer("w", Tensor::of<float>({2, 3}, {1, 0, 2, 1, 0, 2}))});
+  file.output("y", file.node("Compress", {product, file.node("Cast", {product}, {{"to", 9}})}));
+  const auto model = load(file);
+  Tensors inputs{{"x", floats({1, 2})}};
+  std::vector<std::ptrdiff_t> products;
+  for (bool is_partial = true; is_partial;) {
+    graph::Binding binding = binding_for(inputs);
+    binding.computed_sizes = graph::ComputedSizes::deferred;
+    const graph::Graph round = model->lower(binding);
+    EXPECT_FALSE(round.bound_inputs.contains("x"));
+    products.push_back(std::ranges::count_if(round.nodes, graph::is_product));
+    inputs.merge(graph::Interpreter{round, inputs, weights_of(*model)}.outputs());
+    is_partial = round.is_partial;
+  }
+  EXPECT_EQ(products, (std::vector<std::ptrdiff_t>{1, 0}));
+  EXPECT_EQ(numbers_in(inputs.at("y")), (Numbers{3, 6}));
 }
 
 TEST_F(OnnxFiles, ExpandsLocalFunctions) {
@@ -360,18 +383,16 @@ TEST_F(OnnxFiles, TiesMatricesThatAreMerelyEqualOnlyIfAsked) {
 TEST_F(OnnxFiles, ListsEverythingUnsupportedAtOnce) {
   OnnxFile file;
   const auto x = file.input("x", float32, {1});
-  file.node("Loop", {x}, {}, "first");
-  file.node("Loop", {x}, {}, "second");
-  file.node("Cast", {x}, {{"to", 8}}, "to text");
-  file.node("Relu", {x}, {{"leak", 1}}, "future");
-  file.node("Pad", {x}, {{"mode", "mirror"}}, "border");
-  file.nodes.push_back({"Relu", {x}, {"y"}, {}, "custom\n", "acme"});
+  std::string value = file.node("Unheard", {file.node("Unheard", {x}, {}, "first")}, {}, "second");
+  value = file.node("Relu", {file.node("Cast", {value}, {{"to", 8}}, "to text")}, {{"leak", 1}}, "future");
+  value = file.node("Pad", {value}, {{"mode", "mirror"}}, "border");
+  file.nodes.push_back({"Relu", {value}, {"y"}, {}, "custom\n", "acme"});
   file.outputs = {"y"};
   for (const char* line :
-       {"model.onnx", R"(the operator Loop, at "first")", R"("second")",
+       {"model.onnx", R"(the operator Unheard, at "first")", R"("second")",
         R"(Cast with to = string, at "to text")", R"(Relu with the attribute leak, at "future")",
         R"(Pad with mode = mirror, at "border")", R"(the operator acme.Relu, at "custom\x0a")"}) {
-    EXPECT_REFUSAL(line, load(file));
+    EXPECT_REFUSAL(line, load(file)->check_support({}));
   }
 }
 

@@ -28,6 +28,7 @@ bool has_separate_nodes(const onnx::GraphProto& graph) {
   for (const onnx::NodeProto& node : graph.node()) {
     if (std::ranges::any_of(node.input(), [&](const std::string& name) { return computed.contains(name); }))
       return false;
+    if (std::ranges::count(node.attribute(), "body", &onnx::AttributeProto::name) > 0) return false;
     for (const std::string& name : node.output()) {
       if (!name.empty()) computed.insert(name);
     }
@@ -74,6 +75,7 @@ class Rounding : public testing::TestWithParam<HalfType> {
     // Both get as many nodes, since a Dropout draws by its place among them.
     const auto narrow = load(with_casts(proto, {GetParam().type, GetParam().type}), "narrow.onnx");
     const auto wide = load(with_casts(proto, {GetParam().type, onnx::TensorProto::FLOAT}), "wide.onnx");
+    wide->check_support({});
     Tensors inputs;
     for (const auto& input : wide->inputs)
       inputs.emplace(input.name, read_case_tensor(file.parent_path(), "input", inputs.size()));
@@ -82,10 +84,12 @@ class Rounding : public testing::TestWithParam<HalfType> {
       if (has_narrow_factors(node)) continue;
       for (const std::string& name : node.output()) {
         if (std::ranges::count(wide->outputs, name) == 0) continue;
-        const Tensor expected = with_overflow(run(*wide, inputs, name));
-        EXPECT_TRUE(is_close(as_float64(run(*narrow, inputs, name)), expected, GetParam().rounding, 4e-6))
-            << name << " of " << file;
-        ++compared;
+        const Tensors actual = run(*narrow, inputs, name);
+        for (const auto& [part, exact] : run(*wide, inputs, name)) {
+          EXPECT_TRUE(is_close(as_float64(actual.at(part)), with_overflow(exact), GetParam().rounding, 4e-6))
+              << part << " of " << file;
+          ++compared;
+        }
       }
     }
     return compared;
@@ -108,12 +112,13 @@ class Rounding : public testing::TestWithParam<HalfType> {
     return graph::load_onnx(folder_ / name);
   }
 
-  static Tensor run(const graph::Model& model, Tensors inputs, const std::string& output) {
+  /// The output, or its parts if it is a sequence.
+  static Tensors run(const graph::Model& model, Tensors inputs, const std::string& output) {
     graph::Binding binding = binding_for(inputs);
     binding.outputs = {output};
     const graph::Graph graph = graph::absorb_rounding(graph::fuse(model.lower(binding)), Precision::model);
     inputs.emplace(graph::random_key_input, Tensor::of<std::int64_t>({3}, {1, 0, 0}));
-    return graph::Interpreter{graph, inputs, weights_of(model)}.outputs().at(output);
+    return graph::Interpreter{graph, inputs, weights_of(model)}.outputs();
   }
 
   static Tensor as_float64(const Tensor& tensor) { return Tensor::of(tensor.shape(), numbers_in(tensor)); }
@@ -139,11 +144,11 @@ TEST_P(Rounding, HappensOnceInTheNodeTests) {
       continue;  // The conformance tests see to what is refused, and the count to how much.
     }
   }
-  EXPECT_GE(compared, 822);
+  EXPECT_GE(compared, 872);
 }
 
 TEST_P(Rounding, HappensOnceInTheOperatorCases) {
-  for (const char* name : {"opset_9.onnx", "opset_23.onnx", "contrib.onnx"})
+  for (const char* name : {"opset_9.onnx", "opset_20.onnx", "opset_23.onnx", "contrib.onnx"})
     EXPECT_GE(compare(fs::path{TROUPE_ONNX_CASES} / name), 10) << name;
 }
 

@@ -104,7 +104,8 @@ TEST(AcrossRanks, EachRankReadsOnlyItsOwnWeights) {
       parameter.read = [&own = read[rank], index = index++, original = parameter.read,
                         total = std::make_shared<std::size_t>()](std::size_t offset,
                                                                  std::span<std::byte> part) {
-        if ((*total += part.size()) > sampled_bytes_max) own.insert(index);
+        *total += part.size();
+        if (*total > sampled_bytes_max) own.insert(index);
         original(offset, part);
       };
     }

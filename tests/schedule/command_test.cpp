@@ -170,8 +170,7 @@ peak activations  2, 1
 
 TEST(Command, DrawsALongScheduleAsBusyShares) {
   // Rank 1 works from 1000 to 2000 of 3000.
-  const std::string output =
-      output_of("gpipe --ranks 2 --micro-batches 500 --costs 1,1,0,999");
+  const std::string output = output_of("gpipe --ranks 2 --micro-batches 500 --costs 1,1,0,999");
   const std::string idle(32, '.');
   EXPECT_NE(output.find("rank 1 |" + idle + std::string(32, '#') + idle + "\n"), std::string::npos) << output;
 }
@@ -184,7 +183,8 @@ TEST(Command, ExportsAFileThatSimulatesAlike) {
       "\n";
   EXPECT_EQ(output_of("zb-h1 --export " + path + flags), expected);
   EXPECT_EQ(output_of(path + flags), expected);
-  EXPECT_EQ(output_of(path + flags + " --ranks 3"), "--ranks is 3, but " + path + " has 4; leave the flag out");
+  EXPECT_EQ(output_of(path + flags + " --ranks 3"),
+            "--ranks is 3, but " + path + " has 4; leave the flag out");
   std::filesystem::remove(path);
 }
 
@@ -203,11 +203,9 @@ TEST(Command, RefusesBadFlagsAndPrintsNothing) {
        "v-min, "
        "dualpipe-v, auto or a .csv file"},
       {"1f1b --ranks 0", "a schedule takes 1 to 1024 ranks, not 0"},
-      {"1f1b --ranks 2147483647",
-       "a schedule takes 1 to 1024 ranks, not 2147483647"},
+      {"1f1b --ranks 2147483647", "a schedule takes 1 to 1024 ranks, not 2147483647"},
       {"auto --micro-batches -1", "a schedule takes 1 to 65536 micro-batches, not -1"},
-      {"zb-v --ranks 1024",
-       "a schedule of 2048 stages takes at most 512 micro-batches, not 2048"},
+      {"zb-v --ranks 1024", "a schedule of 2048 stages takes at most 512 micro-batches, not 2048"},
       {"interleaved --chunks 1073741824", "a schedule takes 1 to 4096 stages, not 4294967296"},
       {"interleaved --chunks 0", "--chunks is at least 1, not 0"},
       {"zb-v --chunks 3",

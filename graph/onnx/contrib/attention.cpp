@@ -30,7 +30,7 @@ Value places(Builder& builder, std::int64_t count, std::int64_t axis) {
   return along(iota(builder, count, ElementType::float32), axis, 4);
 }
 
-/// The fused operation has neither caps nor sinks.
+/// The fused operation has no sinks.
 Value attend_in_steps(const Heads& heads, double scale, const Scoring& scoring) {
   Value scores = grouped_product(widen(heads.queries) * scale, swap_axes(widen(heads.keys), 2, 3));
   if (scoring.cap > 0) scores = tanh(scores / scoring.cap) * scoring.cap;
@@ -41,9 +41,8 @@ Value attend_in_steps(const Heads& heads, double scale, const Scoring& scoring) 
     scores =
         select(less_equal(places(scores.builder(), keys, 3), newest), scores, scalar_like(scores, -INFINITY));
   }
-  if (scoring.sink)
-    scores = concat(
-        {scores, broadcast_to(along(widen(*scoring.sink), 1, 4), joined(sizes(scores, 0, 3), {1}))}, 3);
+  scores =
+      concat({scores, broadcast_to(along(widen(*scoring.sink), 1, 4), joined(sizes(scores, 0, 3), {1}))}, 3);
   return cast(grouped_product(slice(softmax(scores, 3), 3, 0, keys), widen(heads.values)),
               heads.queries.element());
 }
@@ -51,9 +50,9 @@ Value attend_in_steps(const Heads& heads, double scale, const Scoring& scoring) 
 Value attend(const Call& call, const Heads& heads, const Scoring& scoring) {
   const double given = call.real("scale", 0);
   const double scale = given != 0 ? given : 1 / std::sqrt(static_cast<double>(heads.queries.size(3)));
-  if (scoring.cap > 0 || scoring.sink) return merge_heads(attend_in_steps(heads, scale, scoring));
-  return merge_heads(
-      graph::attention(heads.queries, heads.keys, heads.values, {scale, scoring.bias, scoring.diagonal}));
+  if (scoring.sink) return merge_heads(attend_in_steps(heads, scale, scoring));
+  return merge_heads(graph::attention(heads.queries, heads.keys, heads.values,
+                                      {scale, scoring.bias, scoring.diagonal, std::max(scoring.cap, 0.0)}));
 }
 
 Value for_each_row(Value list) { return along(cast(list, ElementType::float32), 0, 4); }

@@ -9,6 +9,7 @@ namespace troupe::graph::importer {
 
 // A file for each.
 std::span<const Operator> contrib_attention_operators();
+std::span<const Operator> contrib_expert_operators();
 std::span<const Operator> contrib_layer_operators();
 std::span<const Operator> contrib_quantization_operators();
 

@@ -57,8 +57,10 @@ std::optional<Value> attention_bias(const Call& call, Value scores) {
 AttentionOptions fused_options(const Call& call, Value scores, double scale) {
   const bool has_window =
       call.integer("left_window_size", -1) >= 0 || call.integer("right_window_size", -1) >= 0;
-  if (!call.flag("is_causal") || call.optional(6) || has_window) return {scale, attention_bias(call, scores)};
-  return {scale, given_bias(call, scores), call.optional(4) ? call[4].size(2) : 0};
+  const double cap = std::abs(call.real("softcap", 0));
+  if (!call.flag("is_causal") || call.optional(6) || has_window)
+    return {scale, attention_bias(call, scores), std::nullopt, cap};
+  return {scale, given_bias(call, scores), call.optional(4) ? call[4].size(2) : 0, cap};
 }
 
 Value attention_weights(const Call& call, Value scores, std::optional<Value> bias) {
@@ -84,7 +86,7 @@ Results attention(const Call& call) {
   const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(queries.size(3))));
   const double cap = call.real("softcap", 0);
   const bool wants_double = call.element("softmax_precision", ElementType::float32) == ElementType::float64;
-  const bool is_fused = cap == 0 && call.output_count < 4 && !wants_double;
+  const bool is_fused = call.output_count < 4 && !wants_double;
   const auto operand = [&](Value x) { return is_fused ? x : widen(x); };
   const Value scores = grouped_product(operand(queries) * scale, swap_axes(operand(keys), 2, 3));
   if (is_fused)

@@ -129,35 +129,10 @@ Results top_k(const Call& call) {
   return {gather_elements(call[0], positions, axis), positions};
 }
 
-/// The values decide the result's shape, so it is worked out while lowering.
-Value positions_of_true(Value x) {
-  const Tensor flags = x.builder().evaluate(cast(x, ElementType::boolean));
-  Shape positions;
-  for (std::int64_t position = 0; const bool flag : flags.values<bool>()) {
-    if (flag) positions.push_back(position);
-    ++position;
-  }
-  return list_of(x.builder(), positions);
-}
-
-Results non_zero(const Call& call) {
-  const Shape& shape = call[0].shape();
-  const Value strides = unsqueeze(list_of(call.builder, dense_strides(shape)), 1);
-  return binary(BinaryFunction::remainder, positions_of_true(call[0]) / strides,
-                unsqueeze(list_of(call.builder, shape), 1));
-}
-
-Results compress(const Call& call) {
-  const Value x = call.has("axis") ? call[0] : reshape(call[0], {call[0].count()});
-  return gather(x, positions_of_true(call[1]), call.integer("axis", 0));
-}
-
 constexpr Operator indexing_table[] = {
-    {"Compress", compress, "axis"},
     {"Gather", gather_slices, "axis"},
     {"GatherElements", gather_each, "axis"},
     {"GatherND", gather_nd, "batch_dims"},
-    {"NonZero", non_zero},
     {"OneHot", one_hot, "axis", 1},
     {"ReverseSequence", reverse_sequence, "batch_axis time_axis"},
     {"Scatter", scatter_each, "axis"},

@@ -149,7 +149,7 @@ Results dropout(const Call& call) {
   if (std::isnan(ratio) || ratio < 0 || ratio > 1) refuse("the ratio must be from 0 to 1, got {}", ratio);
   if (ratio == 0)
     return {x, full(call.builder, {call.opset < 10 ? x.element() : ElementType::boolean, x.shape()}, 1)};
-  const Value kept = less_equal(ratio, random_uniform(call.builder, x.shape(), call.rows));
+  const Value kept = less_equal(ratio, call.uniform(x.shape()));
   const Value scaled = cast(widen(x) * (ratio == 1 ? 0 : 1 / (1 - ratio)), x.element());
   return {only_where(kept, scaled), kept};
 }

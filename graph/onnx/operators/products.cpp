@@ -1,4 +1,4 @@
-// Matrix products and Einstein sums.
+// Matrix products, Einstein sums and determinants.
 
 #include <algorithm>
 #include <cctype>
@@ -185,7 +185,30 @@ Results einsum(const Call& call) {
   return cast(arrange(result, output), call[0].element());
 }
 
+/// By Gaussian elimination, with the largest entry of each column as its pivot.
+Results determinant(const Call& call) {
+  constexpr std::int64_t size_max = 1024;
+  Value rest = cast(call[0], ElementType::float64);
+  require_rank(rest, 2, rank_max);
+  if (rest.size(-1) != rest.size(-2) || rest.size(-1) > size_max)
+    refuse("expected square matrices of at most {} rows, got {}", size_max, to_string(rest.shape()));
+  const Shape stack = sizes(rest, 0, rest.rank() - 2);
+  Value product = full(call.builder, {rest.element(), joined(stack, {1, 1})}, 1);
+  for (std::int64_t left = rest.size(-1); left-- > 0;) {
+    const Value chosen = arg_reduce(Reduction::maximum, abs(slice(rest, -1, 0, 1)), -2);
+    const Value top = gather_elements(rest, chosen, -2);
+    const Value pivot = slice(top, -1, 0, 1);
+    product = product * select(equal(chosen, 0), pivot, -pivot);
+    const Value is_swapped = equal(unsqueeze(iota(call.builder, left) + 1, 1), chosen);
+    const Value below = select(is_swapped, slice(rest, -2, 0, 1), slice(rest, -2, 1, left));
+    const Value factors = slice(below, -1, 0, 1) / select(equal(pivot, 0), scalar_like(pivot, 1), pivot);
+    rest = slice(below - factors * top, -1, 1, left);
+  }
+  return cast(reshape(product, stack), call[0].element());
+}
+
 constexpr Operator product_table[] = {
+    {"Det", determinant},
     {"Einsum", einsum, "equation"},
     {"Gemm", gemm, "alpha beta transA transB"},
     {"MatMul", matrix_product},

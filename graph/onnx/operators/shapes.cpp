@@ -12,17 +12,6 @@
 namespace troupe::graph::importer {
 namespace {
 
-Results identity(const Call& call) { return call[0]; }
-
-/// Only the branch that is taken has been lowered.
-Results if_then_else(const Call& call) {
-  const std::size_t count = call.inputs.size() / 2;
-  const std::size_t first = integer_of(call[0]) != 0 ? 1 : 1 + count;
-  std::vector<Value> results;
-  while (results.size() < call.output_count) results.push_back(call[first + results.size()]);
-  return results;
-}
-
 Results constant(const Call& call) {
   if (call.has("value_int")) return reshape(list_of(call.builder, {call.integer("value_int")}), {});
   if (call.has("value_ints")) return list_of(call.builder, call.integers("value_ints"));
@@ -89,6 +78,8 @@ Results reshape_to(const Call& call) {
   return reshape(call[0], std::move(shape));
 }
 
+Results reinterpret(const Call& call) { return bitcast(call[0], call.element("to", call[0].element())); }
+
 Results flatten_at(const Call& call) { return flatten(call[0], call.integer("axis", 1)); }
 
 Results squeeze_axes(const Call& call) {
@@ -147,14 +138,7 @@ Results split_axis(const Call& call) {
       parts.push_back(std::clamp<std::int64_t>(size - part * longest, 0, longest));
     }
   }
-  std::vector<Value> results;
-  std::int64_t start = 0;
-  for (const std::int64_t part : parts) {
-    results.push_back(slice(call[0], axis, start, part));
-    start += part;
-  }
-  if (start != size) refuse("the parts {} do not add up to {}", to_string(parts), size);
-  return results;
+  return split_along(call[0], axis, parts);
 }
 
 /// Python's x[start:end:step] along an axis.
@@ -262,6 +246,7 @@ Results space_to_depth(const Call& call) {
 }
 
 constexpr Operator shape_table[] = {
+    {"BitCast", reinterpret, "to=element"},
     {"CenterCropPad", center_crop_pad, "axes"},
     {"Concat", concatenate, "axis"},
     {"Constant", constant, "value value_int value_ints value_float value_floats"},
@@ -270,8 +255,6 @@ constexpr Operator shape_table[] = {
     {"Expand", expand},
     {"EyeLike", eye_like, "dtype=element k"},
     {"Flatten", flatten_at, "axis"},
-    {"Identity", identity},
-    {"If", if_then_else, "then_branch else_branch"},
     {"Pad", pad_axes, "mode=constant|reflect|edge|wrap pads value", 1},
     {"Range", range, "stash_type", 0},
     {"Reshape", reshape_to, "allowzero"},

@@ -191,8 +191,34 @@ Results max_unpool(const Call& call) {
       shape);
 }
 
+/// Adds each tap of each window to its pixel. The padding goes to one more, which is then dropped.
+Results col2im(const Call& call) {
+  const Value x = call[0];
+  require_rank(x, 3, 3);
+  const Shape image = integers_of(call[1]);
+  const Shape window = integers_of(call[2]);
+  if (image.empty() || std::ssize(image) > rank_max / 2)
+    refuse("an image cannot have the shape {}", to_string(image));
+  const std::vector<Value> coordinates = tap_coordinates(call, image, window);
+  Value pixels = scalar(call.builder, ElementType::int64, 0);
+  Value is_inside = scalar(call.builder, ElementType::boolean, 1);
+  for (std::size_t axis = 0; axis < image.size(); ++axis) {
+    pixels = pixels * image[axis] + coordinates[axis];
+    is_inside = is_inside & less_equal(0, coordinates[axis]) & less(coordinates[axis], image[axis]);
+  }
+  const std::int64_t plane = element_count(image);
+  const Shape planes{x.size(0), x.size(1) / element_count(window)};
+  const Value targets =
+      reshape(select(is_inside, pixels, scalar_like(pixels, static_cast<double>(plane))), {pixels.count()});
+  const Value sums =
+      scatter_elements(full(call.builder, {x.element(), joined(planes, {plane + 1})}, 0), targets,
+                       reshape(x, joined(planes, {pixels.count()})), 2, Reduction::sum);
+  return reshape(slice(sums, 2, 0, plane), joined(planes, image));
+}
+
 constexpr Operator window_table[] = {
     {"AveragePool", in_float32<average_pool>, TROUPE_WINDOW_ATTRIBUTES " ceil_mode count_include_pad"},
+    {"Col2Im", in_float32<col2im>, "dilations pads strides"},
     {"Conv", conv, TROUPE_WINDOW_ATTRIBUTES " group"},
     {"ConvTranspose", conv_transpose, TROUPE_WINDOW_ATTRIBUTES " group output_padding output_shape"},
     {"LpPool", in_float32<lp_pool>, TROUPE_WINDOW_ATTRIBUTES " ceil_mode p"},
@@ -208,6 +234,21 @@ Value convolution_of(const Call& call, Value image, Value weights, std::optional
   if (bias) inputs.push_back(*bias);
   return convolve({.window = sliding.window, .groups = call.integer("group", 1)}, inputs,
                   joined({image.size(0), weights.size(0)}, sliding.output));
+}
+
+std::vector<Value> tap_coordinates(const Call& call, const Shape& image, const Shape& window) {
+  const Sliding sliding = slide(call, image, window);
+  const Shape shape = joined(window, sliding.output);
+  const auto steps = [&](std::int64_t axis) {
+    return along(iota(call.builder, shape[axis]), axis, std::ssize(shape));
+  };
+  std::vector<Value> coordinates;
+  for (std::int64_t axis = 0; axis < std::ssize(image); ++axis) {
+    const Value starts =
+        steps(std::ssize(image) + axis) * sliding.window.strides[axis] - sliding.window.padding_before[axis];
+    coordinates.push_back(broadcast_to(starts + steps(axis) * sliding.window.dilations[axis], shape));
+  }
+  return coordinates;
 }
 
 std::span<const Operator> window_operators() { return window_table; }

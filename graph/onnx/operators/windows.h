@@ -11,4 +11,8 @@ namespace troupe::graph::importer {
 /// Convolves as the call's attributes say.
 Value convolution_of(const Call& call, Value image, Value weights, std::optional<Value> bias);
 
+/// For each spatial axis, the pixel under each tap of each window, as [window..., output...]. One in the
+/// padding is out of range.
+std::vector<Value> tap_coordinates(const Call& call, const Shape& image, const Shape& window);
+
 }  // namespace troupe::graph::importer

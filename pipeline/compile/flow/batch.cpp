@@ -99,6 +99,9 @@ io::StoredTensors suit_to_model(const graph::Model& model, const io::StoredTenso
     }
     inputs.emplace(input.name, io::converted(tensor, input.element));
   }
+  for (const auto& [name, tensor] : offered) {
+    if (name.starts_with(graph::carried_prefix)) inputs.emplace(name, tensor);
+  }
   supply_caches(model, inputs);
   return inputs;
 }

@@ -12,7 +12,7 @@ namespace troupe::pipeline {
 
 /// Takes a model's inputs from `offered`, as the element types that it wants, and ignores the rest. Throws
 /// Refusal for a shape that the model rules out. The batch axis is left for `find_batch` to judge. A
-/// decoder's cache may be left out; see caches.h.
+/// decoder's cache may be left out; see caches.h. What earlier rounds have carried is kept.
 io::StoredTensors suit_to_model(const graph::Model& model, const io::StoredTensors& offered);
 
 /// Stands in for an input of which only the type is known. Reading it throws Refusal.

@@ -1,6 +1,7 @@
 #include "pipeline/compile/flow/batch_split.h"
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "graph/fuse.h"
@@ -31,26 +32,74 @@ std::int64_t BatchSplit::first_row(std::int64_t micro_batch) const {
 }
 
 BatchSplitter::BatchSplitter(const graph::Model& model, const io::StoredTensors& inputs,
-                             const PipelineOptions& options)
+                             const PipelineOptions& options, graph::ComputedSizes computed_sizes)
     : model_(model),
       inputs_(inputs),
       wanted_(options.outputs),
       precision_(options.precision),
+      seed_(options.seed),
+      computed_sizes_(computed_sizes),
       instrumentation_(model, options.observation),
       batch_(find_batch(model, inputs, options.whole)) {
+  study();
+}
+
+void BatchSplitter::study() {
   const std::int64_t rows = batch_.fixed_rows.value_or(batch_.rows);
   graph::Graph lowered = model_.lower(bind(rows));
   studied_ = graph::fuse(lowered);
-  std::erase_if(batch_.inputs, [&](const std::string& name) { return studied_.bound_inputs.contains(name); });
+  if (!studied_.computed_size)
+    std::erase_if(batch_.inputs,
+                  [&](const std::string& name) { return studied_.bound_inputs.contains(name); });
   if (batch_.inputs.empty()) batch_ = {};
-  for (const graph::Output& output : studied_.outputs)
-    outputs_.push_back({output.name, studied_.nodes[output.node].type});
-  if (batch_.fixed_rows ? rows != batch_.rows : batch_.rows > 1) study_rows(std::move(lowered), rows);
+  outputs_ = transformed(studied_.outputs, [&](const graph::Output& output) {
+    return BatchSplit::Output{output.name, studied_.nodes[output.node].type};
+  });
+  if (batch_.fixed_rows ? rows == batch_.rows : batch_.rows <= 1) return;
+  if (studied_.computed_size) {
+    obstacle_ =
+        describe({*studied_.computed_size, "has a size or a branch that depends on the data"}, model_);
+  } else {
+    study_rows(std::move(lowered), rows);
+  }
+  if (obstacle_.empty() || !batch_.fixed_rows) return;
+  refuse("the model takes exactly {} at a time and the data has {}, which cannot be divided because {}",
+         counted(rows, "row"), batch_.rows, obstacle_);
+}
+
+std::optional<BatchSplitter> BatchSplitter::with_all_rounds() const {
+  if (!studied_.computed_size || computed_sizes_ != graph::ComputedSizes::deferred) return std::nullopt;
+  BatchSplitter whole = *this;
+  whole.computed_sizes_ = graph::ComputedSizes::assumed;
+  whole.study();
+  return whole;
+}
+
+bool BatchSplitter::has_independent_rows() const try {
+  // Random numbers go by a row's place, and the user's stages may count on each request as it came.
+  const auto is_particular = [](const graph::Node& node) {
+    const auto* input = node.as<graph::Input>();
+    return node.as<graph::Opaque>() || (input && input->name == graph::random_key_input);
+  };
+  if (batch_.inputs.empty() || batch_.fixed_rows || batch_.rows == 0 || studied_.computed_size ||
+      !obstacle().empty() || std::ranges::any_of(studied_.nodes, is_particular)) {
+    return false;
+  }
+  if (batch_.rows > 1) lower_part(bind(1));
+  return true;
+} catch (const UnprovedSplit&) {
+  return false;
 }
 
 graph::Binding BatchSplitter::bind(std::int64_t rows) const {
   graph::Binding binding = bind_rows(inputs_, batch_, rows);
   binding.outputs = wanted_;
+  binding.computed_sizes = computed_sizes_;
+  const Tensor key = random_key(seed_, 0, 0);
+  binding.shapes.emplace(graph::random_key_input, key.shape());
+  binding.value_of = [key, of_input = std::move(binding.value_of)](const std::string& name) {
+    return name == graph::random_key_input ? key : of_input(name);
+  };
   return binding;
 }
 
@@ -73,9 +122,6 @@ void BatchSplitter::study_rows(graph::Graph lowered, std::int64_t rows) {
     output.type.shape[found.axis] = output.type.shape[found.axis] / rows * batch_.rows;
   }
   if (obstacle_.empty() && !batch_.fixed_rows) proof_.emplace(lowered, analysis, rows, batch_.inputs);
-  if (obstacle_.empty() || !batch_.fixed_rows) return;
-  refuse("the model takes exactly {} at a time and the data has {}, which cannot be divided because {}",
-         counted(rows, "row"), batch_.rows, obstacle_);
 }
 
 std::vector<std::int64_t> BatchSplitter::choices() const {
@@ -88,7 +134,7 @@ std::vector<std::int64_t> BatchSplitter::choices() const {
 }
 
 std::pair<BatchSplit, std::vector<Dataflow>> BatchSplitter::divide(std::int64_t count) const {
-  BatchSplit batch_split{batch_, {}, outputs_};
+  BatchSplit batch_split{batch_, {}, outputs_, studied_.is_partial};
   std::vector<Dataflow> flows;
   if (batch_.fixed_rows || count == 1 || batch_.rows <= 1) {
     const std::int64_t forced = batch_.fixed_rows ? choices().front() : 1;

@@ -24,6 +24,7 @@ struct BatchSplit {
   Batch batch;
   std::vector<Series> series;  ///< The largest first.
   std::vector<Output> outputs;
+  bool is_partial = false;  ///< The outputs are only further inputs, for the request's next round.
 
   std::int64_t count() const;
   std::size_t series_of(std::int64_t micro_batch) const { return micro_batch < series.front().count ? 0 : 1; }
@@ -36,7 +37,8 @@ void note_assumptions(const graph::Model& model, const io::StoredTensors& inputs
 /// Finds the ways in which one request can be divided. The model and the inputs outlive it.
 class BatchSplitter {
  public:
-  BatchSplitter(const graph::Model& model, const io::StoredTensors& inputs, const PipelineOptions& options);
+  BatchSplitter(const graph::Model& model, const io::StoredTensors& inputs, const PipelineOptions& options,
+                graph::ComputedSizes computed_sizes = graph::ComputedSizes::on_host);
 
   /// The numbers of micro-batches worth trying unasked, in ascending order.
   std::vector<std::int64_t> choices() const;
@@ -47,7 +49,14 @@ class BatchSplitter {
   /// With a dataflow for each series. Throws UnprovedSplit unless dividing is known to change no output.
   std::pair<BatchSplit, std::vector<Dataflow>> divide(std::int64_t count) const;
 
+  /// Whether each row gets the same result alone as among any others.
+  bool has_independent_rows() const;
+
+  /// If the request takes several rounds, all of them as one graph, with sizes assumed for those to come.
+  std::optional<BatchSplitter> with_all_rounds() const;
+
  private:
+  void study();
   graph::Binding bind(std::int64_t rows) const;
   void study_rows(graph::Graph lowered, std::int64_t rows);
   graph::Graph complete(graph::Graph fused) const;
@@ -58,6 +67,8 @@ class BatchSplitter {
   const io::StoredTensors& inputs_;
   std::vector<std::string> wanted_;
   Precision precision_;
+  std::uint64_t seed_;
+  graph::ComputedSizes computed_sizes_;
   Instrumentation instrumentation_;
   Batch batch_;
   graph::Graph studied_;  ///< For all rows, or as many as the model fixes.

@@ -36,9 +36,19 @@ double multiply_adds(const kernels::Call& call) {
   if (std::holds_alternative<kernels::MatMul>(call.primitive)) {
     return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape.back());
   }
+  if (std::holds_alternative<kernels::GroupedMatMul>(call.primitive))
+    return elements_in(call.inputs[0].shape) * static_cast<double>(call.output.shape.back());
   if (!std::holds_alternative<kernels::Convolution>(call.primitive)) return 0;
   const auto [image, weights, result] = kernels::shapes_of(call);
   return elements_in(result) * elements_in({weights.begin() + 1, weights.end()});
+}
+
+/// A grouped product reads at most one matrix for each row.
+double share_read(const kernels::Call& call, const kernels::Operand& input) {
+  if (!std::holds_alternative<kernels::GroupedMatMul>(call.primitive) || input.shape.size() != 3 ||
+      input.shape[0] == 0)
+    return 1;
+  return std::min(static_cast<double>(call.inputs[0].shape[0]) / static_cast<double>(input.shape[0]), 1.0);
 }
 
 }  // namespace
@@ -52,7 +62,8 @@ Cost cost_of(const kernels::Call& call) {
   } else if (std::holds_alternative<kernels::Scatter>(call.primitive)) {
     cost.bytes_moved = 3 * distinct_bytes(call.inputs[2]);
   } else {
-    for (const kernels::Operand& input : call.inputs) cost.bytes_moved += distinct_bytes(input);
+    for (const kernels::Operand& input : call.inputs)
+      cost.bytes_moved += distinct_bytes(input) * share_read(call, input);
   }
   return cost;
 }

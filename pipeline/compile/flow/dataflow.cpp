@@ -78,6 +78,8 @@ class DataflowMaker {
   bool can_accumulate(const Node& node, const Assignment& gradient) const {
     if (!node.backward || node.origin != gradient.origin) return false;
     if (node.as<kernels::MatMul>()) return node.inputs.size() == 2;
+    if (const auto* grouped = node.as<kernels::GroupedMatMul>())
+      return grouped->pass == kernels::GroupedMatMul::Pass::weight_gradient;
     const auto* scatter = node.as<kernels::Scatter>();
     return scatter != nullptr && scatter->reduction == kernels::Reduction::sum && is_zero(node.inputs[0]);
   }
@@ -143,7 +145,7 @@ class DataflowMaker {
     std::vector<View> inputs = inputs_of(node);
     const View total{accumulator(gradient, graph_.nodes[gradient.node].type).buffer,
                      Layout::dense(node.type)};
-    (node.as<kernels::MatMul>() ? inputs.emplace_back() : inputs[0]) = total;
+    (node.as<kernels::Scatter>() ? inputs[0] : inputs.emplace_back()) = total;
     write(*node.as<kernels::Primitive>(), inputs, total, {gradient.origin, true});
   }
 

@@ -105,6 +105,8 @@ graph::Binding Objective::bind(const Examples& examples, std::int64_t rows, bool
 
 graph::Graph Objective::lower(const Examples& examples, std::int64_t rows, bool evaluating) const {
   graph::Graph graph = model_->lower(bind(examples, rows, evaluating));
+  if (graph.outputs.empty() || graph.outputs.front().name != loss_.output)
+    refuse("the output {} is a sequence, which has no loss", quote(loss_.output));
   for (const auto& [name, value] : graph.bound_inputs) {
     if (examples.batch.has(name))
       refuse("the value of {} decides a shape, so it cannot change from batch to batch", quote(name));

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 random = np.random.default_rng(0)
 
@@ -163,6 +164,32 @@ CASES = {
         recurrent("LSTM", 4, real(2, 3, 2), real(2, 6)),
         recurrent("LSTM", 4, clip=0.8),
     ],
+    20: [
+        case("NonMaxSuppression", real(2, 30, 4), real(2, 3, 30), ints(9), floats(0.2), floats(-0.5)),
+        case("NonMaxSuppression", abs(real(1, 20, 4)), real(1, 1, 20), ints(99), center_point_box=1),
+        case("Unique", random.integers(0, 2, (2, 9)), axis=1, sorted=0, outputs=4),
+        case("Unique", random.integers(-3, 4, (3, 5)), outputs=4),
+        *(
+            case(
+                "RoiAlign",
+                real(2, 2, 6, 7),
+                floats([-4, 1, 9, 12.5], [3, 2, 16, 3], [5, 5, 5.5, 5.5]),
+                ints(1, 0, 1),
+                output_height=2,
+                output_width=3,
+                spatial_scale=0.5,
+                sampling_ratio=ratio,
+                coordinate_transformation_mode=corners,
+            )
+            for ratio, corners in ((0, "half_pixel"), (2, "output_half_pixel"))
+        ),
+        case("Col2Im", real(2, 12, 6), ints(4, 5), ints(2, 3), strides=[2, 1], pads=[1, 0, 0, 0]),
+        case("DFT", real(2, 60, 2)),
+        case("DFT", real(1, 34, 2, 1), np.int64(38), np.int64(1), onesided=1),
+        case("DFT", real(1, 19, 2), inverse=1),
+        case("STFT", real(2, 50, 1), np.int64(7), real(20)),
+        case("Det", real(2, 4, 4)),
+    ],
 }
 
 
@@ -181,8 +208,15 @@ def write(opset, cases):
     )
     path = Path(__file__).with_name(f"opset_{opset}.onnx")
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), path)
-    answers = onnxruntime.InferenceSession(path).run(outputs, {})
-    np.savez_compressed(path.with_suffix(".npz"), **dict(zip(outputs, answers, strict=True)))
+    answers = dict(zip(outputs, onnxruntime.InferenceSession(path).run(outputs, {}), strict=True))
+    # ONNX Runtime's transforms are off by 1e-4 unless the length is a power of two, so ONNX's own stand in.
+    weights = {one.name: numpy_helper.to_array(one) for one in initializers}
+    for node in nodes:
+        if node.op_type in ("DFT", "STFT"):
+            (exact,) = ReferenceEvaluator(node, opsets={"": opset}).run(None, weights)
+            np.testing.assert_allclose(answers[node.output[0]], exact, atol=1e-3)
+            answers[node.output[0]] = exact
+    np.savez_compressed(path.with_suffix(".npz"), **answers)
 
 
 for opset, cases in CASES.items():

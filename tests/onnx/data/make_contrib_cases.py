@@ -1,4 +1,4 @@
-"""Writes contrib.onnx and quantized.onnx, with ONNX Runtime's own operators, and its answers beside them."""
+"""Writes three models with ONNX Runtime's own operators, and its answers beside them."""
 
 from pathlib import Path
 
@@ -220,6 +220,39 @@ def quantized_cases():
     ]
 
 
+def expert_cases():
+    def moe(width, **attributes):
+        layers = real(5, width, 8), real(5, width), real(5, 8, 6), real(5, 8)
+        return case("MoE", real(2, 3, 8), real(6, 5) * 3, *layers, k=2, **attributes)
+
+    def quantized(bits, blocks, zero_points=False, **attributes):
+        def layer(rows, depth):
+            scales = real(3, rows, depth // 16) if blocks else real(3, rows)
+            return codes(3, rows, depth * bits // 8), scales / 2**bits, real(3, rows)
+
+        points = (
+            [None] * 3 + [codes(3, 64, 2 * bits // 8), codes(3, 32, 2 * bits // 8)] if zero_points else []
+        )
+        attributes |= {"block_size": 16} if blocks else {}
+        operands = real(5, 32), real(5, 3) * 3, *layer(64, 32), *layer(32, 32), *points
+        # ONNX Runtime's CPU provider normalises here whatever the attribute says.
+        gated = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+        return case("QMoE", *operands, k=2, expert_weight_bits=bits, **gated, **attributes)
+
+    return [
+        moe(6),
+        moe(6, activation_type="gelu", normalize_routing_weights=1),
+        moe(6, activation_type="silu"),
+        moe(6, activation_type="identity"),
+        moe(12, activation_type="swiglu", swiglu_fusion=1, activation_alpha=1.702, activation_beta=1.0),
+        moe(12, activation_type="swiglu", swiglu_fusion=1, swiglu_limit=0.5, normalize_routing_weights=1),
+        quantized(4, blocks=False),
+        quantized(8, blocks=False),
+        quantized(4, blocks=True),
+        quantized(4, blocks=True, zero_points=True),
+    ]
+
+
 def model_of(cases, for_runtime):
     nodes, initializers = [], []
     for number, (operator, own, like, wanted, attributes) in enumerate(cases):
@@ -255,3 +288,4 @@ write(
     "contrib", attention_cases() + multi_head_cases() + group_query_cases() + rotary_cases() + layer_cases()
 )
 write("quantized", quantized_cases())
+write("experts", expert_cases())

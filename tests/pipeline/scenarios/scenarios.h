@@ -29,9 +29,11 @@ TrainingConfig short_config(std::string_view devices);
 
 /// A job that has been planned for going through the data.
 struct PlannedJob {
-  PlannedJob(const std::shared_ptr<const graph::Model>& model, const Tensors& data, const TrainingConfig& config,
-             FitOptions options = {}, actors::Runtime& runtime = actors::threads(), std::shared_ptr<Peers> peers = nullptr)
-      : job(model, config, std::move(peers), runtime), loop(job, stored_all(data), nullptr, std::move(options)) {}
+  PlannedJob(const std::shared_ptr<const graph::Model>& model, const Tensors& data,
+             const TrainingConfig& config, FitOptions options = {},
+             actors::Runtime& runtime = actors::threads(), std::shared_ptr<Peers> peers = nullptr)
+      : job(model, config, std::move(peers), runtime),
+        loop(job, stored_all(data), nullptr, std::move(options)) {}
 
   TrainingJob job;
   TrainingLoop loop;

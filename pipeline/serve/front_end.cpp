@@ -1,0 +1,52 @@
+#include "pipeline/serve/front_end.h"
+
+namespace troupe::pipeline {
+
+FrontEnd::~FrontEnd() {
+  server_.close();
+  // A closed server fails each request at once, so the joiner's all end in one more turn of the dispatcher.
+  compiler_.flush();
+  dispatcher_.flush();
+  dispatcher_.flush();
+  compiler_.flush();
+}
+
+void FrontEnd::submit(Request request) {
+  std::shared_ptr<const Executable> found;
+  try {
+    request.inputs = suit_to_model(model_, request.inputs);
+    found = server_.find(request.inputs);
+  } catch (...) {
+    return request.done(std::current_exception());
+  }
+  if (found) return route(std::move(request), *found);
+  if (!server_.may_reorder()) return compile_and_route(std::move(request));
+  compiler_.post([this, request = std::move(request)]() mutable { compile_and_route(std::move(request)); });
+}
+
+void FrontEnd::compile_and_route(Request request) {
+  std::shared_ptr<const Executable> compiled;
+  try {
+    compiled = server_.compile(request.inputs);
+  } catch (...) {
+    return request.done(std::current_exception());
+  }
+  route(std::move(request), *compiled);
+}
+
+void FrontEnd::route(Request request, const Executable& executable) {
+  if (Joiner::takes(request, executable)) return joiner_.submit(std::move(request), executable);
+  if (executable.batch_split.is_partial) {
+    request = partial_round(std::move(request), [this](Request rest) {
+      dispatcher_.post([this, rest = std::move(rest)]() mutable { submit(std::move(rest)); });
+    });
+  }
+  const auto done = request.done;
+  try {
+    server_.submit(std::move(request));
+  } catch (...) {
+    done(std::current_exception());
+  }
+}
+
+}  // namespace troupe::pipeline
