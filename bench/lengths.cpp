@@ -1,12 +1,15 @@
 // Serves single sentences of many lengths, for lengths.py.
 //   lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS
-// It prints the seconds for all sentences with no shape compiled but the first, the same once all are, and a
-// sum of the outputs.
+// It prints the seconds for all sentences with no shape compiled but the first, the same once all are, a
+// sum of the outputs, and the 99th percentile of one length's latency beside other lengths, new and then
+// known.
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <iostream>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "troupe/troupe.h"
@@ -44,18 +47,49 @@ double serve(Pipeline& pipeline, const std::vector<Tensors>& sentences, int call
   return std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count();
 }
 
+/// One caller repeats a sentence for as long as another takes to go through the `others`.
+double slowest_percentile(Pipeline& pipeline, const Tensors& repeated, const std::vector<Tensors>& others) {
+  std::vector<double> latencies;
+  {
+    const std::jthread caller{[&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const auto start = std::chrono::steady_clock::now();
+        pipeline.submit(repeated).get();
+        latencies.push_back(std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
+      }
+    }};
+    for (const Tensors& sentence : others) pipeline.submit(sentence).get();
+  }
+  std::ranges::sort(latencies);
+  return latencies.at(latencies.size() * 99 / 100);
+}
+
+/// The first of each length, in their order.
+std::vector<Tensors> distinct_lengths(std::vector<Tensors> sentences) {
+  std::set<Shape> seen;
+  std::erase_if(sentences,
+                [&](const Tensors& one) { return !seen.insert(one.at("input_ids").shape()).second; });
+  return sentences;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) try {
   if (count != 6) return std::cerr << "usage: lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS\n", 2;
   const std::vector<Tensors> sentences = load_sentences(arguments[2]);
-  Pipeline pipeline{arguments[1],
-                    {.devices = parse_devices(arguments[3]), .threads = std::stoi(arguments[4])}};
+  const PipelineOptions options{.devices = parse_devices(arguments[3]), .threads = std::stoi(arguments[4])};
+  Pipeline pipeline{arguments[1], options};
   pipeline.prepare(sentences.at(0));
   std::vector<double> firsts(sentences.size());
   for (int round = 0; round < 2; ++round)
     std::cout << serve(pipeline, sentences, std::stoi(arguments[5]), firsts) << ' ';
-  std::cout << std::reduce(firsts.begin(), firsts.end()) << '\n';
+  std::cout << std::reduce(firsts.begin(), firsts.end());
+
+  pipeline = Pipeline{arguments[1], options};
+  pipeline.prepare(sentences.at(0));
+  for (int round = 0; round < 2; ++round)
+    std::cout << ' ' << slowest_percentile(pipeline, sentences.at(0), distinct_lengths(sentences));
+  std::cout << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

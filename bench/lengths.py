@@ -60,12 +60,16 @@ def main() -> None:
         program = command.PROGRAM.parent / "bench/lengths_bench"
         arguments = [program, model, sentences, ",".join(["cpu"] * CORES), 1, CALLERS]
         done = subprocess.run([str(one) for one in arguments], check=True, stdout=subprocess.PIPE, text=True)
-    cold, warm, total = map(float, done.stdout.split())
+    cold, warm, total, beside_new, beside_known = map(float, done.stdout.split())
     if not np.isclose(total, expected, rtol=1e-4):
         sys.exit(f"the answers differ: they add up to {total}, and ONNX Runtime's to {expected}")
     print(f"ONNX Runtime: {SENTENCES / peer_seconds:.1f} requests/s")
     for name, seconds in (("from a cold start", cold), ("with every length compiled", warm)):
         print(f"troupe, {name}: {SENTENCES / seconds:.1f} requests/s, {peer_seconds / seconds:.2f} times")
+    print(
+        f"99th percentile of a known length: {1000 * beside_known:.1f} ms beside other known ones, ", end=""
+    )
+    print(f"and {1000 * beside_new:.1f} ms beside new ones, {beside_new / beside_known - 1:+.0%}")
 
 
 if __name__ == "__main__":

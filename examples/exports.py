@@ -73,15 +73,15 @@ class Export:
     inputs: Path
 
 
-def write_onnx(source: Pretrained, inputs: Arrays, path: Path) -> None:
+def write_onnx(model: torch.nn.Module, inputs: Arrays, outputs: tuple[str, ...], path: Path) -> None:
     """Leaves the batch open, and the sequence length too if there is one."""
     batch, sequence = torch.export.Dim("batch"), torch.export.Dim("sequence", max=512)
     torch.onnx.export(
-        source.load(),
+        model,
         f=path,
         kwargs={name: torch.from_numpy(array[:2]) for name, array in inputs.items()},
         input_names=list(inputs),
-        output_names=source.outputs,
+        output_names=outputs,
         dynamic_shapes={
             name: {0: batch, 1: sequence} if array.ndim == 2 else {0: batch} for name, array in inputs.items()
         },
@@ -98,7 +98,7 @@ def export(name: str, folder: Path) -> Export:
         source = MODELS[name]
         inputs = source.make_inputs(source.repository)
         files.model.parent.mkdir(parents=True, exist_ok=True)
-        write_onnx(source, inputs, files.model)
+        write_onnx(source.load(), inputs, source.outputs, files.model)
         np.savez(files.inputs, allow_pickle=False, **inputs)
     return files
 

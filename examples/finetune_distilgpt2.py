@@ -24,12 +24,12 @@ TOLERANCE = 1e-3
 
 def train_with_troupe(model: Path, batches: np.ndarray, devices: str, trained: Path) -> list[float]:
     data = trained.with_name("train.npz")
-    rows = batches.reshape(-1, SEQUENCE_LENGTH)
+    rows = np.concatenate(list(batches))
     np.savez(data, input_ids=rows, labels=rows)
     report, _ = command.run(
         *("train", model, "--data", data, "--devices", devices, "--save", trained),
         *("--loss", "cross-entropy", "--shift-labels", "--optimizer", "adamw", "--lr", LEARNING_RATE),
-        *("--batch-size", BATCH_SIZE, "--steps", len(batches), "--no-shuffle"),
+        *("--batch-size", batches.shape[1], "--steps", len(batches), "--no-shuffle"),
     )
     print(f"troupe took {report['seconds']:.1f} s on {devices}, with the schedule {report['schedule']}")
     return list(report["losses"])
