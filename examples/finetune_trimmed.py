@@ -78,9 +78,8 @@ def main() -> None:
     check_losses(checks, trimmed["losses"], train_with_pytorch(batches))
     kept = sum(len(batch["labels"]) * batch["attention_mask"].sum(axis=1).max() for batch in batches)
     print(f"--trim keeps {kept / data['input_ids'].size:.0%} of the tokens")
-    print(
-        f"it takes {trimmed['seconds']:.1f} s, {trimmed['seconds'] / padded['seconds']:.0%} of the time without"
-    )
+    share = trimmed["seconds"] / padded["seconds"]
+    print(f"it takes {trimmed['seconds']:.1f} s, {share:.0%} of the time without")
     checks.exit()
 
 

@@ -1,25 +1,6 @@
 // The rows of the fused primitives, and the products of blocked attention. vectors.cpp includes this once for
 // each instruction set.
 
-HWY_INLINE Vector plus(Vector a, Vector b) { return hn::Add(a, b); }
-
-/// The sum of `term` over the elements of some runs. What it gives past their end is dropped.
-template <class Term, class... Inputs>
-HWY_INLINE float sum_of(Count count, Term term, Inputs... inputs) {
-  Vector even = all(0);
-  Vector odd = all(0);
-  Count i = 0;
-  for (; i + 2 * lanes <= count; i += 2 * lanes) {
-    even = plus(even, term(get(inputs + i)...));
-    odd = plus(odd, term(get(inputs + i + lanes)...));
-  }
-  for (; i < count; i += lanes) {
-    const auto is_inside = hn::FirstN(tag, count - i);
-    even = plus(even, hn::IfThenElseZero(is_inside, term(get_some(inputs + i, count - i, 0)...)));
-  }
-  return hn::GetLane(hn::SumOfLanes(tag, plus(even, odd)));
-}
-
 /// What a softmax subtracts. It may drop a NaN, since the sum will not.
 HWY_INLINE float shift_of(const float* scores, Count count) {
   const float peak = accumulate(scores, count, -INFINITY, TROUPE_OF_X(x), TROUPE_OF_A_B(hn::Max(a, b)));

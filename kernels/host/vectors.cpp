@@ -71,6 +71,30 @@ HWY_INLINE float accumulate(const float* x, Count count, float filler, Term term
   return hn::GetLane(total);
 }
 
+HWY_INLINE Vector plus(Vector a, Vector b) { return hn::Add(a, b); }
+
+/// The sum of `term` over the elements of some runs. What it gives past their end is dropped. Blocks are
+/// added in float64, since in a vocabulary's softmax most terms are too small to move a float32 total.
+template <class Term, class... Inputs>
+HWY_INLINE float sum_of(Count count, Term term, Inputs... inputs) {
+  double total = 0;
+  for (Count i = 0; i < count;) {
+    const Count end = std::min(count, i + 64 * lanes);
+    Vector even = all(0);
+    Vector odd = all(0);
+    for (; i + 2 * lanes <= end; i += 2 * lanes) {
+      even = plus(even, term(get(inputs + i)...));
+      odd = plus(odd, term(get(inputs + i + lanes)...));
+    }
+    for (; i < end; i += lanes) {
+      const auto is_inside = hn::FirstN(tag, end - i);
+      even = plus(even, hn::IfThenElseZero(is_inside, term(get_some(inputs + i, end - i, 0)...)));
+    }
+    total += hn::GetLane(hn::SumOfLanes(tag, plus(even, odd)));
+  }
+  return static_cast<float>(total);
+}
+
 // A lambda has to be told the instruction set of its own.
 #define TROUPE_OF_X(expression) [&](Vector x) HWY_ATTR { return expression; }
 #define TROUPE_OF_A_B(expression) [&](Vector a, Vector b) HWY_ATTR { return expression; }
@@ -123,7 +147,7 @@ float fold(Reduction reduction, const float* input, Count count) {
   const auto run = [&](auto join)
                        HWY_ATTR { return accumulate(input, count, identity, TROUPE_OF_X(x), join); };
   switch (reduction) {
-    case Reduction::sum: return run(TROUPE_OF_A_B(hn::Add(a, b)));
+    case Reduction::sum: return sum_of(count, TROUPE_OF_X(x), input);
     case Reduction::product: return run(TROUPE_OF_A_B(hn::Mul(a, b)));
     case Reduction::minimum: return run(TROUPE_OF_A_B(minimum_of(a, b)));
     default: return run(TROUPE_OF_A_B(maximum_of(a, b)));
@@ -135,8 +159,7 @@ void softmax(bool logarithm, const float* input, Count count, float* output) {
   const Vector peak = all(accumulate(input, count, -INFINITY, TROUPE_OF_X(x), TROUPE_OF_A_B(hn::Max(a, b))));
   const auto weight = TROUPE_OF_X(decay_of(hn::Sub(x, peak)));
   if (logarithm) {
-    const Vector offset =
-        all(std::log(accumulate(input, count, -INFINITY, weight, TROUPE_OF_A_B(hn::Add(a, b)))));
+    const Vector offset = all(std::log(sum_of(count, weight, input)));
     transform(count, output, TROUPE_OF_X(hn::Sub(hn::Sub(x, peak), offset)), input);
   } else {
     transform(count, output, weight, input);

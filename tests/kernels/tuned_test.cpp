@@ -49,6 +49,24 @@ TEST(TunedKernels, GiveAProductTheSameBitsInAnyRowsAndThreads) {
   EXPECT_EQ(multiply(7, 1), multiply(100, 3));
 }
 
+TEST(TunedKernels, KeepTheSmallTermsOfALongSoftmax) {
+  constexpr std::int64_t length = 50'000;
+  std::vector<float> logits(length, -17);  // Each is under half the last place of the first's weight.
+  logits.front() = 0;
+  const double expected = -std::log1p((length - 1) * std::exp(-17.0));
+  on_every_instruction_set([&] {
+    const TensorType type{ElementType::float32, {1, length}};
+    const Call call{Softmax{.logarithm = true}, {Operand::dense(type)}, type};
+    const host::Threads threads{1};
+    const Tensor output{type};
+    const memory::Allocation workspace =
+        memory::HostBackend::allocate_host(host::workspace_bytes(call, threads));
+    std::byte* const inputs[] = {reinterpret_cast<std::byte*>(logits.data())};
+    host::HostLibrary{threads}.prepare(call)->launch({inputs, output.bytes().data(), workspace.get()});
+    EXPECT_NEAR(output.values<float>().front(), expected, 2e-6);
+  });
+}
+
 TEST(Check, HasCasesOfEveryPrimitiveAndElementType) {
   std::set<std::size_t> primitives;
   std::set<ElementType> elements;
