@@ -1,8 +1,7 @@
 // Serves single sentences of many lengths, for lengths.py.
 //   lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS
-// It prints the seconds for all sentences with no shape compiled but the first, the same once all are, a
-// sum of the outputs, and the 99th percentile of one length's latency beside other lengths, new and then
-// known.
+// It prints the seconds for all sentences with no shape compiled but the first, and a sum of the outputs. Two
+// more lines have the latencies of one length beside other lengths, new and then known.
 
 #include <algorithm>
 #include <atomic>
@@ -48,20 +47,16 @@ double serve(Pipeline& pipeline, const std::vector<Tensors>& sentences, int call
 }
 
 /// One caller repeats a sentence for as long as another takes to go through the `others`.
-double slowest_percentile(Pipeline& pipeline, const Tensors& repeated, const std::vector<Tensors>& others) {
-  std::vector<double> latencies;
-  {
-    const std::jthread caller{[&](const std::stop_token& stop) {
-      while (!stop.stop_requested()) {
-        const auto start = std::chrono::steady_clock::now();
-        pipeline.submit(repeated).get();
-        latencies.push_back(std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count());
-      }
-    }};
-    for (const Tensors& sentence : others) pipeline.submit(sentence).get();
-  }
-  std::ranges::sort(latencies);
-  return latencies.at(latencies.size() * 99 / 100);
+void print_latencies(Pipeline& pipeline, const Tensors& repeated, const std::vector<Tensors>& others) {
+  const std::jthread caller{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      const auto start = std::chrono::steady_clock::now();
+      pipeline.submit(repeated).get();
+      std::cout << std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count() << ' ';
+    }
+    std::cout << '\n';
+  }};
+  for (const Tensors& sentence : others) pipeline.submit(sentence).get();
 }
 
 /// The first of each length, in their order.
@@ -81,15 +76,13 @@ int main(int count, char** arguments) try {
   Pipeline pipeline{arguments[1], options};
   pipeline.prepare(sentences.at(0));
   std::vector<double> firsts(sentences.size());
-  for (int round = 0; round < 2; ++round)
-    std::cout << serve(pipeline, sentences, std::stoi(arguments[5]), firsts) << ' ';
-  std::cout << std::reduce(firsts.begin(), firsts.end());
+  std::cout << serve(pipeline, sentences, std::stoi(arguments[5]), firsts) << ' ';
+  std::cout << std::reduce(firsts.begin(), firsts.end()) << '\n';
 
   pipeline = Pipeline{arguments[1], options};
   pipeline.prepare(sentences.at(0));
   for (int round = 0; round < 2; ++round)
-    std::cout << ' ' << slowest_percentile(pipeline, sentences.at(0), distinct_lengths(sentences));
-  std::cout << '\n';
+    print_latencies(pipeline, sentences.at(0), distinct_lengths(sentences));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -23,6 +23,7 @@ import command
 
 SENTENCES = 1000
 CALLERS = 8
+ROUNDS = 3
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -44,32 +45,40 @@ def time_peer(model: str, ids: np.ndarray, lengths: np.ndarray, threads: int) ->
     answer(0)
     with ThreadPoolExecutor(CALLERS) as callers:
         start = time.perf_counter()
-        total = sum(callers.map(answer, range(SENTENCES)))
+        total = sum(callers.map(answer, range(len(lengths))))
         return time.perf_counter() - start, total
 
 
-def main() -> None:
-    model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    random = np.random.default_rng(0)
-    ids, lengths = random.integers(1000, 30000, (SENTENCES, 256)), random.integers(5, 257, SENTENCES)
-    peer_seconds, expected = min(time_peer(model, ids, lengths, threads) for threads in {1, CORES})
-
+def time_troupe(model: str, ids: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """The lines of lengths_bench."""
     with tempfile.TemporaryDirectory() as scratch:
         sentences = Path(scratch, "sentences.npz")
         np.savez(sentences, input_ids=ids, lengths=lengths)
         program = command.PROGRAM.parent / "bench/lengths_bench"
         arguments = [program, model, sentences, ",".join(["cpu"] * CORES), 1, CALLERS]
         done = subprocess.run([str(one) for one in arguments], check=True, stdout=subprocess.PIPE, text=True)
-    cold, warm, total, beside_new, beside_known = map(float, done.stdout.split())
-    if not np.isclose(total, expected, rtol=1e-4):
-        sys.exit(f"the answers differ: they add up to {total}, and ONNX Runtime's to {expected}")
-    print(f"ONNX Runtime: {SENTENCES / peer_seconds:.1f} requests/s")
-    for name, seconds in (("from a cold start", cold), ("with every length compiled", warm)):
-        print(f"troupe, {name}: {SENTENCES / seconds:.1f} requests/s, {peer_seconds / seconds:.2f} times")
-    print(
-        f"99th percentile of a known length: {1000 * beside_known:.1f} ms beside other known ones, ", end=""
-    )
-    print(f"and {1000 * beside_new:.1f} ms beside new ones, {beside_new / beside_known - 1:+.0%}")
+    return [np.array(line.split(), float) for line in done.stdout.splitlines()]
+
+
+def main() -> None:
+    model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    random = np.random.default_rng(0)
+    ids, lengths = random.integers(1000, 30000, (SENTENCES, 256)), random.integers(5, 257, SENTENCES)
+    best_threads = min({1, CORES}, key=lambda threads: time_peer(model, ids, lengths[:200], threads))
+
+    ratios, latencies = [], []
+    for _ in range(ROUNDS):
+        peer_seconds, expected = time_peer(model, ids, lengths, best_threads)
+        (seconds, total), beside_new, beside_known = time_troupe(model, ids, lengths)
+        if not np.isclose(total, expected, rtol=1e-4):
+            sys.exit(f"the answers differ: they add up to {total}, and ONNX Runtime's to {expected}")
+        print(f"requests/s: troupe {SENTENCES / seconds:.1f}, ONNX Runtime {SENTENCES / peer_seconds:.1f}")
+        ratios.append(peer_seconds / seconds)
+        latencies.append((beside_new, beside_known))
+    print(f"from a cold start, {np.median(ratios):.2f} times ({min(ratios):.2f}-{max(ratios):.2f})")
+    new, known = (1000 * np.percentile(np.concatenate(rounds), 99) for rounds in zip(*latencies, strict=True))
+    print(f"99th percentile of a known length: {known:.1f} ms beside other known ones, ", end="")
+    print(f"and {new:.1f} ms beside new ones, {new / known - 1:+.0%}")
 
 
 if __name__ == "__main__":

@@ -33,17 +33,36 @@ Rewriter::Rewriter(Graph graph) : readers_(count_readers(graph)), old_(std::move
 
 Graph Rewriter::apply(Graph graph, const Rule& rule) {
   Rewriter rewriter{std::move(graph)};
-  for (NodeIndex index = 0; index < rewriter.old_.node_count(); ++index) {
+  for (NodeIndex& index = rewriter.in_hand_; index < rewriter.old_.node_count(); ++index) {
     const Value old{rewriter.old_, index};
     rewriter.new_.set_origin(old.node().origin, old.node().backward);
     const std::optional<Value> stand_in = rule(rewriter, old);
-    ensure(!stand_in || stand_in->type() == old.type(), "a stand-in has the type of what it replaces");
-    rewriter.renewed_.push_back((stand_in ? *stand_in : rewriter.copy(old)).index());
+    if (!stand_in) continue;
+    ensure(stand_in->type() == old.type(), "a stand-in has the type of what it replaces");
+    rewriter.catch_up();
+    rewriter.renewed_.push_back(stand_in->index());
   }
+  if (rewriter.renewed_.empty()) return prune(std::move(rewriter.old_).finish());
+  rewriter.catch_up();
   Graph rewritten = std::move(rewriter.old_.graph());
   rewritten.nodes = std::move(rewriter.new_).finish().nodes;
   for (NodeIndex* result : references(rewritten)) *result = rewriter.renewed_[*result];
   return prune(std::move(rewritten));
+}
+
+Value Rewriter::renewed(Value old) {
+  catch_up();
+  return {new_, renewed_[old.index()]};
+}
+
+void Rewriter::catch_up() {
+  if (std::ssize(renewed_) == in_hand_) return;
+  while (std::ssize(renewed_) < in_hand_) {
+    const Value old{old_, static_cast<NodeIndex>(renewed_.size())};
+    new_.set_origin(old.node().origin, old.node().backward);
+    renewed_.push_back(copy(old).index());
+  }
+  if (in_hand_ < old_.node_count()) new_.set_origin(old_.node(in_hand_).origin, old_.node(in_hand_).backward);
 }
 
 void Rewriter::record_fusion(Origin first) {
@@ -55,11 +74,12 @@ Value Rewriter::copy(Value old) {
   if (const auto* input = node.as<Input>()) return new_.input(input->name, node.type);
   if (const auto* parameter = node.as<Parameter>()) return new_.parameter(parameter->index, node.type);
   if (const auto* literal = node.as<Literal>()) return new_.literal(literal->tensor);
-  return new_.add(node.operation, renewed_inputs(old), node.type);
+  const auto copied = [&](NodeIndex input) { return Value{new_, renewed_[input]}; };
+  return new_.add(node.operation, transformed(node.inputs, copied), node.type);
 }
 
 std::vector<Value> Rewriter::renewed_inputs(Value old) {
-  return transformed(old.node().inputs, [&](NodeIndex input) { return Value{new_, renewed_[input]}; });
+  return transformed(old.node().inputs, [&](NodeIndex input) { return renewed({old_, input}); });
 }
 
 std::vector<NodeIndex> first_equivalents(const Graph& graph) {

@@ -8,7 +8,8 @@
 
 namespace troupe::graph {
 
-/// Copies a graph node by node, while a rule puts other formulas in place of some.
+/// Copies a graph node by node, while a rule puts other formulas in place of some. Nothing is copied until a
+/// rule asks for it, since most rules find nothing in most graphs.
 class Rewriter : Immovable {
  public:
   /// Looks at a value of the old graph, and perhaps gives its stand-in, built from `renewed` values. What it
@@ -19,7 +20,7 @@ class Rewriter : Immovable {
   static Graph apply(Graph graph, const Rule& rule);
 
   /// The stand-in of a value that comes before the one in hand.
-  Value renewed(Value old) { return {new_, renewed_[old.index()]}; }
+  Value renewed(Value old);
 
   std::vector<Value> renewed_inputs(Value old);
 
@@ -32,11 +33,13 @@ class Rewriter : Immovable {
  private:
   explicit Rewriter(Graph graph);
 
+  void catch_up();
   Value copy(Value old);
 
   std::vector<int> readers_;
   Builder old_;
   Builder new_;
+  NodeIndex in_hand_ = 0;
   std::vector<NodeIndex> renewed_;
 };
 

@@ -284,7 +284,8 @@ void stack(Timeline& timeline, std::span<const Lifetime> stacked) {
 
 }  // namespace
 
-Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, Search search) {
+Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, Search search,
+                Bytes negligible) {
   // No order is best for all blocks, so a poor layout of few enough gets further tries.
   constexpr std::size_t retried_blocks_max = 4096;
   using Priority = std::size_t (*)(const Block&);
@@ -297,7 +298,7 @@ Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count, 
   Timeline timeline = make_timeline(lifetimes);
   stack(timeline, lifetimes.first(stacked_count));
   const auto with_waste = [&](std::size_t percent) {
-    return Bytes{timeline.live_max + timeline.live_max / 100 * percent};
+    return Bytes{timeline.live_max} + std::max(negligible, Bytes{timeline.live_max / 100 * percent});
   };
   std::optional<Placement> best;
   for (const Priority priority : priorities) {

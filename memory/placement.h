@@ -26,7 +26,8 @@ enum class Search : std::uint8_t { quick, thorough };
 
 /// Lays blocks out in one buffer, so that those whose lifetimes overlap share no byte. The same blocks always
 /// get the same offsets. The first `stacked_count` lie end to end from the start, whatever their lifetimes.
+/// It spends no search on waste that is `negligible`.
 Placement place(std::span<const Lifetime> lifetimes, std::size_t stacked_count = 0,
-                Search search = Search::quick);
+                Search search = Search::quick, Bytes negligible = {});
 
 }  // namespace troupe::memory

@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <ranges>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -239,12 +240,27 @@ class Compiler {
     }
   }
 
+  /// Each new shape pays for the search of its layout, which is not worth it beside large weights on a roomy
+  /// device.
+  Bytes negligible_waste(int stage, std::span<const Step> steps) const {
+    std::set<BufferIndex> weights;
+    Bytes total;
+    for (const Step& step : steps) {
+      for (const Dataflow::Access& input : step.operation->inputs) {
+        if (flow_.state(input.buffer) != nullptr && weights.insert(input.buffer).second)
+          total += flow_.buffers[input.buffer].size;
+      }
+    }
+    const Bytes capacity = plan_.device_of(stage).capacity.value_or(Bytes{});
+    return Bytes{std::min(total.count() / 32, capacity.count() / 1024)};
+  }
+
   /// Gives a place to all that a serving stage holds and that lacks one, and returns those of the workspaces.
   std::vector<Location> place_in_stage_block(int task) {
     using enum StageBlockLayout::Role;
     const int stage = builder_.task(task).stage;
     const std::vector<Step>& steps = steps_[task];
-    StageBlockLayout stage_block;
+    StageBlockLayout stage_block{negligible_waste(stage, steps)};
     for (Instance& instance : instances_) {
       if (instance.stage != stage || instance.is_placed()) continue;
       stage_block.add(instance.source != stage ? incoming

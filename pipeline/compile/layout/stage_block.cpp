@@ -10,15 +10,19 @@ namespace {
 
 /// Small messages leave a gap that nothing fits once they are dead, so the stack is also tried as long as the
 /// largest block.
-memory::Placement place_behind(std::vector<memory::Lifetime> lifetimes, std::size_t stacked_count) {
-  memory::Placement tight = memory::place(lifetimes, stacked_count);
-  if (stacked_count == 0 || tight.total == tight.live_max) return tight;
+memory::Placement place_behind(std::vector<memory::Lifetime> lifetimes, std::size_t stacked_count,
+                               Bytes negligible) {
+  const auto place = [&] {
+    return memory::place(lifetimes, stacked_count, memory::Search::quick, negligible);
+  };
+  memory::Placement tight = place();
+  if (stacked_count == 0 || tight.total <= tight.live_max + negligible) return tight;
   const Bytes start = tight.offsets[stacked_count - 1];
   const Bytes largest = std::ranges::max(lifetimes, {}, &memory::Lifetime::size).size;
   Bytes& last = lifetimes[stacked_count - 1].size;
   if (last == Bytes{} || start + last >= largest) return tight;
   last = largest - start;
-  return std::ranges::min(tight, memory::place(lifetimes, stacked_count), {}, &memory::Placement::total);
+  return std::ranges::min(tight, place(), {}, &memory::Placement::total);
 }
 
 }  // namespace
@@ -44,8 +48,8 @@ memory::Placement StageBlockLayout::place(std::initializer_list<Role> stacked) c
   std::ranges::transform(order, lifetimes.begin(),
                          [&](std::size_t index) { return entries_[index].lifetime; });
 
-  const memory::Placement sorted =
-      place_behind(std::move(lifetimes), order.size() - std::ranges::count(order, stacked.end(), turn_of));
+  const memory::Placement sorted = place_behind(
+      std::move(lifetimes), order.size() - std::ranges::count(order, stacked.end(), turn_of), negligible_);
   memory::Placement placement = sorted;
   for (std::size_t place = 0; place < order.size(); ++place)
     placement.offsets[order[place]] = sorted.offsets[place];

@@ -17,6 +17,9 @@ class StageBlockLayout {
  public:
   enum class Role : std::uint8_t { incoming, outgoing, temporary };
 
+  /// It spends no search on waste that is `negligible`.
+  explicit StageBlockLayout(Bytes negligible) : negligible_(negligible) {}
+
   /// `location` is filled in by `finish`.
   void add(Role role, const memory::Lifetime& lifetime, Location& location);
 
@@ -35,6 +38,7 @@ class StageBlockLayout {
   void settle(int stage, const Block::MessageArea& message_area, const memory::Placement& straight,
               const memory::Placement& turned, ProgramBuilder& builder) const;
 
+  Bytes negligible_;
   std::vector<Entry> entries_;
 };
 
