@@ -17,7 +17,7 @@ from exports import make_parser, token_rows, write_onnx
 from finetune_distilgpt2 import check_losses
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
-ROWS, BATCH_SIZE, PADDED_LENGTH = 156, 8, 128
+ROWS, BATCH_SIZE, PADDED_LENGTH = 160, 8, 128
 LEARNING_RATE = 2e-5
 
 
