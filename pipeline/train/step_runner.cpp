@@ -14,7 +14,7 @@ class RoundInvocation final : public Invocation {
     Examples examples;
     std::int64_t first_row = 0;
     std::vector<std::int64_t> rows;
-    std::vector<Tensors> loss_scales;
+    LossScales loss_scales;
     std::uint64_t seed = 0;
     std::int64_t step = 0;
     double learning_rate = 0;
@@ -28,7 +28,8 @@ class RoundInvocation final : public Invocation {
   std::future<StepResult> result() { return promise_.get_future(); }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) override {
-    if (name.starts_with(graph::loss_scale_input)) return feed_.loss_scales[micro_batch].at(name);
+    if (name.starts_with(graph::loss_scale_input))
+      return feed_.loss_scales.at(feed_.rows[micro_batch]).at(name);
     if (name == graph::random_key_input) return random_key(feed_.seed, feed_.step, starts_[micro_batch]);
     if (name == update_settings_input) {
       return Tensor::of<double>({3}, {feed_.learning_rate, static_cast<double>(feed_.step + 1), 1});
@@ -157,7 +158,7 @@ std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, do
   const auto other = other_shapes_.find(batch.tensors);
   const TrainingPlan& compiled = other ? other->plan : plan();
   const Round& round = compiled.step;
-  std::vector<Tensors> scales = compiled.step_loss->scales(batch, round.rows);
+  LossScales scales = compiled.step_loss->scales(batch, round.rows);
   return perform(engine_, round, {TraceContext::Kind::step, number},
                  {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, learning_rate});
 }
@@ -205,19 +206,17 @@ double StepRunner::evaluate(const Examples& examples) {
   std::vector<std::int64_t> all_rows;
   for (const Round& round : plan().evaluation)
     all_rows.insert(all_rows.end(), round.rows.begin(), round.rows.end());
-  const std::vector<Tensors> scales = plan().evaluation_loss->scales(examples, all_rows);
+  const LossScales scales = plan().evaluation_loss->scales(examples, all_rows);
 
   double loss = 0;
   std::int64_t first_row = 0;
   std::future<StepResult> previous;
-  for (auto scale = scales.begin(); const Round& round : plan().evaluation) {
-    const auto count = std::ssize(round.rows);
+  for (const Round& round : plan().evaluation) {
     auto next = perform(engine_, round, {TraceContext::Kind::evaluation},
-                        {examples, first_row, round.rows, {scale, scale + count}, setup_.seed});
+                        {examples, first_row, round.rows, scales, setup_.seed});
     if (previous.valid()) loss += previous.get().loss;
     previous = std::move(next);
     first_row = std::reduce(round.rows.begin(), round.rows.end(), first_row);
-    scale += count;
   }
   return loss + previous.get().loss;
 }

@@ -123,7 +123,7 @@ class PoisoningRunner {
     if (name == graph::random_key_input) return random_key(0, 0, first);
     if (name != graph::loss_scale_input)
       return io::load_rows(job_.examples.tensors.at(name), first, rows[micro_batch]);
-    return plan_.step_loss->scales(job_.examples, rows)[micro_batch].at(name);
+    return plan_.step_loss->scales(job_.examples, rows).at(rows[micro_batch]).at(name);
   }
 
   void carry(const Part& part, const Transfer& transfer) const {

@@ -137,16 +137,17 @@ graph::Graph BatchLoss::complete(graph::Graph prepared, std::int64_t rows) const
   return graph::add_loss(std::move(prepared), loss_, labels_for(rows), last_node());
 }
 
-std::vector<Tensors> BatchLoss::scales(const Examples& examples, std::span<const std::int64_t> rows) const {
+LossScales BatchLoss::scales(const Examples& examples, std::span<const std::int64_t> rows) const {
   const std::vector<double> weights =
       !is_own()           ? std::vector{graph::mean_scale(loss_, io::load(*examples.labels()))}
       : !terms_           ? std::vector{1.0}
       : batch_.fixed_rows ? pooled_weights(examples, std::ssize(rows))
                           : weights_of(examples, 0);
   const auto total = static_cast<double>(std::reduce(rows.begin(), rows.end()));
-  std::vector<Tensors> scales;
+  LossScales scales;
   for (const std::int64_t count : rows) {
-    Tensors& inputs = scales.emplace_back();
+    if (scales.contains(count)) continue;
+    Tensors& inputs = scales[count];
     for (std::size_t term = 0; term < weights.size(); ++term) {
       // What every micro-batch has whole is shared out by rows.
       const bool has_rows =

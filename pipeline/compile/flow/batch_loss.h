@@ -6,6 +6,9 @@
 
 namespace troupe::pipeline {
 
+/// By the rows of a micro-batch, the inputs that weigh its loss.
+using LossScales = std::map<std::int64_t, Tensors>;
+
 /// The loss of one batch, and how micro-batches share it so that their losses and gradients add up to it.
 class BatchLoss {
  public:
@@ -28,8 +31,8 @@ class BatchLoss {
   /// Leaves the micro-batch's share of the loss as the only output.
   graph::Graph complete(graph::Graph prepared, std::int64_t rows) const;
 
-  /// The inputs that weigh the loss of each micro-batch of `examples`, which have these `rows`.
-  std::vector<Tensors> scales(const Examples& examples, std::span<const std::int64_t> rows) const;
+  /// For the micro-batches of `examples`, which have these `rows`.
+  LossScales scales(const Examples& examples, std::span<const std::int64_t> rows) const;
 
  private:
   bool is_own() const { return loss_.kind == graph::Loss::Kind::model_output; }
