@@ -20,8 +20,8 @@ void Deferral::begin_node() {
   kept_.clear();
 }
 
-Tensor Deferral::decide(Value value, std::optional<double> guess) {
-  const std::string name = carried_name(next_name());
+Tensor Deferral::decide_as(std::string_view question, Value value, std::optional<double> guess) {
+  const std::string name = carried_name(question);
   if (binding_.computed_sizes == ComputedSizes::on_host || source_of(value) != Source::devices)
     return builder_.evaluate(value);
   Graph& graph = builder_.graph();

@@ -22,7 +22,10 @@ class Deferral : Immovable {
   void begin_node();
 
   /// For Builder::decide. Throws Unanswered.
-  Tensor decide(Value value, std::optional<double> guess);
+  Tensor decide(Value value, std::optional<double> guess) { return decide_as(next_name(), value, guess); }
+
+  /// For a question that model nodes share, since which of them asks first may change between rounds.
+  Tensor decide_as(std::string_view question, Value value, std::optional<double> guess);
 
   /// Spares computing a value again, should the present model node have to wait.
   Value keep(Value value);

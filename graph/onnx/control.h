@@ -46,6 +46,9 @@ class Control {
   /// Lowers a body once more.
   virtual std::vector<Value> repeat(std::size_t body, const std::vector<Value>& inputs) = 0;
 
+  /// If the file gives one. Free sizes are 0.
+  virtual std::optional<TensorType> declared_output(std::size_t body, std::size_t output) const = 0;
+
   /// See Deferral::keep.
   virtual Value keep(Value value) = 0;
 

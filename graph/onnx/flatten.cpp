@@ -239,7 +239,7 @@ class Flattener {
     model_.bodies.emplace_back();
     Scope scope{&outer,       outer.arguments, outer.opset, outer.prefix, named.module_path,
                 std::nullopt, outer.depth + 1, outer.call,  step.body};
-    Body body{.first_slot = static_cast<Slot>(model_.slots.size())};
+    Body body{.first_slot = static_cast<Slot>(model_.slots.size()), .output_types = graph->output_types};
     for (const std::string& name : graph->inputs) body.inputs.push_back(scope.slots[name] = add_slot(name));
     const std::size_t first_step = model_.steps.size();
     body.outputs = add_graph(*graph, scope);

@@ -74,6 +74,11 @@ class Lowering final : Control {
     });
   }
 
+  std::optional<TensorType> declared_output(std::size_t body, std::size_t output) const override {
+    const auto& types = model_.bodies[body].output_types;
+    return output < types.size() ? types[output] : std::nullopt;
+  }
+
   /// Replaces a tensor, or each tensor of a sequence.
   Value with_tensors(Value value, const std::function<Value(std::size_t place, Value tensor)>& replace) {
     const Sequence* sequence = sequences_.find(value);
@@ -153,8 +158,11 @@ class Lowering final : Control {
     const auto [known, is_new] = conditions_.try_emplace(condition);
     if (is_new && !is_postponed_[condition]) {
       const std::optional<Value> value = value_in(condition);
-      if (!value) refuse("the condition {} has no value", quote(model_.slot_names[condition]));
-      known->second = integer_of(*value, 1) != 0;
+      if (!value || value->count() != 1)
+        refuse("the condition {} must be one value", quote(model_.slot_names[condition]));
+      const std::string question = fmt::format("condition {}/{}", condition, ask_counts_[condition]++);
+      known->second =
+          deferral_.decide_as(question, cast(*value, ElementType::boolean), 1).values<bool>().front();
     }
     if (!known->second) throw Deferral::Unanswered{};
     return *known->second;
@@ -294,6 +302,7 @@ class Lowering final : Control {
   std::vector<bool> is_postponed_;                  ///< By slot.
   std::set<Slot> read_later_;                       ///< By the steps that are postponed.
   std::map<Slot, std::optional<bool>> conditions_;  ///< Empty for one that is unanswered.
+  std::map<Slot, int> ask_counts_;                  ///< A body asks for its own conditions in each iteration.
   std::size_t step_count_ = 0;
   std::int64_t draw_count_ = 0;
   std::unordered_map<ParameterIndex, Value> parameters_;

@@ -27,7 +27,8 @@ struct Body {
   Slot first_slot = 0;  ///< Those before it are of the graphs around it.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
-  std::vector<Slot> captured;  ///< What it reads of the graphs around it.
+  std::vector<std::optional<TensorType>> output_types;  ///< See SourceGraph.
+  std::vector<Slot> captured;                           ///< What it reads of the graphs around it.
 };
 
 /// How to lower the Model node of the same place. An If follows its branches' steps, and its inputs are the

@@ -204,11 +204,23 @@ class Reader {
     return nodes;
   }
 
+  static std::optional<TensorType> declared_type(const onnx::TypeProto::Tensor& declared) {
+    const std::optional<ElementType> element = io::element_type_from_onnx(declared.elem_type());
+    if (!element || declared.shape().dim_size() >= rank_max) return std::nullopt;
+    TensorType type{*element, {}};
+    for (const auto& dimension : declared.shape().dim())
+      type.shape.push_back(std::clamp<std::int64_t>(dimension.dim_value(), 0, extent_max));
+    return type;
+  }
+
   SourceGraph graph_of(const onnx::GraphProto& proto) {
     SourceGraph graph{.nodes = nodes_of(proto.node())};
     group_by_stage(graph.nodes);
     for (const auto& input : proto.input()) graph.inputs.push_back(input.name());
-    for (const auto& output : proto.output()) graph.outputs.push_back(output.name());
+    for (const auto& output : proto.output()) {
+      graph.outputs.push_back(output.name());
+      graph.output_types.push_back(declared_type(output.type().tensor_type()));
+    }
     for (const auto& tensor : proto.initializer()) graph.initializers.push_back(index_of(tensor));
     for (const auto& sparse : proto.sparse_initializer()) {
       unsupported_.add("a sparse initializer", sparse.values().name());

@@ -64,6 +64,7 @@ struct SourceNode {
 struct SourceGraph {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  std::vector<std::optional<TensorType>> output_types;  ///< Those that are declared, with 0 for a free size.
   std::vector<TensorIndex> initializers;
   std::vector<SourceNode> nodes;
 };

@@ -4,10 +4,9 @@ namespace troupe::pipeline {
 
 FrontEnd::~FrontEnd() {
   server_.close();
-  // A closed server fails each request at once, so the joiner's all end in one more turn of the dispatcher.
   compiler_.flush();
-  dispatcher_.flush();
-  dispatcher_.flush();
+  // One turn takes back what was joined, one fails what waits, and one finds nothing left.
+  for (int turn = 0; turn < 3; ++turn) dispatcher_.flush();
   compiler_.flush();
 }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/errors.h"
 #include "base/lists.h"
 
 namespace troupe::pipeline {
@@ -9,6 +10,8 @@ namespace {
 
 /// Inputs without rows must be equal, so they are compared.
 constexpr Bytes whole_input_max = 1_KiB;
+
+constexpr std::size_t unavailable_max = 4096;
 
 std::string kind_of(const io::StoredTensors& inputs, const Batch& batch) {
   std::string kind;
@@ -158,6 +161,8 @@ bool Joiner::send_joined(Company& company) try {
     });
   };
   const bool is_sent = server_.submit_joined(joined.inputs, [&](const BatchSplit& batch_split) {
+    // A shared input passes for rows if it happens to have as many.
+    if (batch_split.batch.inputs != company.front().batch.inputs) refuse("the joined rows are unclear");
     outcome->batch_split = batch_split;
     return joined;
   });
@@ -174,6 +179,7 @@ void Joiner::compile_later(std::string key, io::StoredTensors inputs) {
   // Those without rows are the caller's, which last no longer than its request.
   for (auto& [name, tensor] : inputs) tensor = io::stored(io::load(tensor));
   const std::lock_guard lock{mutex_};
+  if (unavailable_.size() == unavailable_max) unavailable_.clear();
   unavailable_.insert(key);
   compiler_.post([this, key = std::move(key), inputs = std::move(inputs)] {
     if (!server_.compile_joined(inputs)) return;

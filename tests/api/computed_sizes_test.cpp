@@ -89,6 +89,42 @@ TEST_F(ComputedSizes, ChooseABranch) {
               testing::ElementsAre(-100));
 }
 
+TEST_F(ComputedSizes, KeepTheirAnswersApartWhenBranchesShareACondition) {
+  const auto giving = [](const OnnxNode& node) {
+    return std::make_shared<OnnxGraph>(OnnxGraph{.nodes = {node}, .outputs = node.outputs});
+  };
+  const auto choice = [&](const std::string& condition, const OnnxNode& yes, const OnnxNode& no,
+                          const std::string& output) {
+    return OnnxNode{"If", {condition}, {output}, {{"then_branch", giving(yes)}, {"else_branch", giving(no)}}};
+  };
+  const auto of_x = [&](const std::string& type) { return OnnxNode{type, {x}, {type}}; };
+  const std::string least = file.node("ReduceMin", {x}, {{"keepdims", 0}});
+  const std::string shared = file.node("Less", {least, file.number(1)});
+  const std::string is_negative = file.node("Less", {least, file.number(0)});
+  const std::string is_positive = file.node("Greater", {least, file.number(0)});
+  // The first reaches the shared condition only in the second round.
+  file.nodes.push_back(choice(is_negative, choice(shared, of_x("Exp"), of_x("Sin"), "a"), of_x("Cos"), "z"));
+  file.nodes.push_back(choice(shared, choice(is_positive, of_x("Abs"), of_x("Neg"), "b"), of_x("Relu"), "y"));
+  file.outputs = {"z", "y"};
+  Pipeline pipeline{saved(), on_hosts(1)};
+  EXPECT_EQ(y_for(pipeline, ramp()).back(), -2);
+}
+
+TEST_F(ComputedSizes, MayLeaveALoopNothingToGoThrough) {
+  const std::string flat = file.node("Reshape", {x, file.integers({-1})});
+  const std::string large = file.node("Compress", {flat, file.node("Greater", {flat, file.number(1)})});
+  const auto body = std::make_shared<OnnxGraph>();
+  body->nodes.push_back({"Gather", {large, body->input("number", ElementType::int64, {})}, {"entry"}});
+  body->nodes.push_back({"Identity", {body->input("goes_on", ElementType::boolean, {})}, {"still"}});
+  body->outputs = {"still"};
+  body->typed_outputs = {{"entry", ElementType::float32, {}}};
+  file.output("y", file.node("Loop", {file.node("Size", {large}), ""}, {{"body", body}}));
+  Pipeline pipeline{saved(), on_hosts(1)};
+  EXPECT_EQ(y_for(pipeline, ramp()), std::vector<float>(20, 2));
+  EXPECT_EQ(pipeline.submit({{"x", Tensor::of({1, 100}, std::vector<float>(100))}}).get().at("y").shape(),
+            Shape{0});
+}
+
 TEST_F(ComputedSizes, EndALoop) {
   // Doubles the state until its sum reaches 1,000, and lists the sums.
   const auto body = std::make_shared<OnnxGraph>();

@@ -113,6 +113,7 @@ onnx::GraphProto to_proto(const OnnxGraph& graph) {
     *proto.add_initializer() = to_proto(initializer);
   for (const OnnxNode& node : graph.nodes) *proto.add_node() = to_proto(node);
   for (const std::string& output : graph.outputs) proto.add_output()->set_name(output);
+  for (const OnnxInput& output : graph.typed_outputs) *proto.add_output() = to_proto(output);
   return proto;
 }
 

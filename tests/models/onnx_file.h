@@ -78,6 +78,7 @@ struct OnnxGraph {
   std::vector<OnnxInitializer> initializers;
   std::vector<OnnxNode> nodes;
   std::vector<std::string> outputs;
+  std::vector<OnnxInput> typed_outputs;  ///< They follow the others.
 };
 
 struct OnnxFunction {

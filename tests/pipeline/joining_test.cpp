@@ -109,6 +109,22 @@ TEST_F(Joining, LeavesRequestsApartIfTheModelReadsTheirNumberOfRows) {
   EXPECT_EQ(serve_together(mixed_requests()), 5);
 }
 
+TEST_F(Joining, TakesNoSharedInputForRowsBecauseItHasAsMany) {
+  model->add_input("table", {ElementType::float32, {16}});
+  model->inputs.back().dimensions->front().label = "entries";
+  start([](const Scope& scope) { return tanh(scope["table"]); });
+  model->outputs.emplace_back("layer3");
+  const Tensor table = ladder_data(8, 16).at("x");
+  std::vector<Tensors> requests = mixed_requests();
+  for (Tensors& request : requests) request["table"] = table;
+  server->prepare(stored_all(requests[0]));
+  ASSERT_TRUE(server->compile_joined(stored_all({{"x", table}, {"table", table}})));
+  const auto check = [&](const Tensors& /*request*/, std::future<Tensors> result) {
+    EXPECT_EQ(result.get().at("y").shape(), table.shape());
+  };
+  EXPECT_EQ(serve_together(requests, check), 5);
+}
+
 TEST_F(Joining, CanBeTurnedOff) {
   start([](const Scope& scope) { return tanh(scope["layer3"]); }, false);
   server->prepare(stored_all(mixed_requests()[0]));

@@ -81,11 +81,21 @@ Results loop(const Call& call) {
   if (iterations.count > 0 || call.output_count <= iterations.state.size())
     return std::move(iterations).finish();
 
-  // Only the body knows the shapes of the outputs that stay empty.
-  const std::vector entries = run_body();
-  for (const Value entry : std::span{entries}.subspan(1 + iterations.state.size()))
-    iterations.state.push_back(slice(unsqueeze(entry, 0), 0, 0, 0));
-  return iterations.state;
+  // The outputs that stay empty have their shapes from the body, unless it needs what is empty.
+  std::vector<Value> results = iterations.state;
+  try {
+    const std::vector entries = run_body();
+    for (const Value entry : std::span{entries}.subspan(1 + results.size()))
+      results.push_back(slice(unsqueeze(entry, 0), 0, 0, 0));
+  } catch (const Refusal&) {
+    while (results.size() < call.output_count) {
+      const auto type =
+          call.body ? call.control->declared_output(*call.body, 1 + results.size()) : std::nullopt;
+      if (!type) throw;
+      results.push_back(call.builder.literal(Tensor{{type->element, joined({0}, type->shape)}}));
+    }
+  }
+  return results;
 }
 
 /// `inputs` are the state, and then those that are scanned.
