@@ -35,8 +35,8 @@ class LossSeparator {
     LossTerms found;
     std::vector<Output> weights;
     // From the last node back, so that each has its whole weight by its turn.
-    for (auto next = open_.rbegin(); next != open_.rend();
-         ++next) {  // NOLINT(modernize-loop-convert): it grows.
+    // NOLINTNEXTLINE(modernize-loop-convert): it grows.
+    for (auto next = open_.rbegin(); next != open_.rend(); ++next) {
       const Value x{builder_, next->first};
       if (is_known_[x.index()]) {
         const Value part = number(sum(cast(x, ElementType::float64), all_axes(x))) * next->second.factor;

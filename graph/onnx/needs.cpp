@@ -1,6 +1,7 @@
 // Finds the steps that some outputs need, and what troupe lacks for those.
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/onnx/onnx_model.h"
 
@@ -47,9 +48,9 @@ Needs::Needs(const OnnxModel& model, const std::vector<std::string>& wanted) : s
     if (step.body) need(model.bodies[*step.body].outputs);
   }
   Unsupported unsupported;
-  for (auto index = needed.rbegin(); index != needed.rend(); ++index) {
-    steps[model.steps[*index].within].push_back(*index);
-    list_unsupported(model, *index, unsupported);
+  for (const std::size_t index : needed | std::views::reverse) {
+    steps[model.steps[index].within].push_back(index);
+    list_unsupported(model, index, unsupported);
   }
   unsupported.refuse_if_any(fmt::format("cannot compute {}: ", quote(model.path.string())));
 }

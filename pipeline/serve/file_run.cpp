@@ -45,7 +45,7 @@ RunResult run_to_file(JobContext& context, const JobData& data, const std::files
   std::shared_ptr<std::promise<void>> done;
   Request request{.inputs = data.tensors(), .progress = listener.progressed};
   request.done = [&](const std::exception_ptr& error) {
-    const auto own = done;  // The next round replaces it.
+    const auto own = std::move(done);  // The next round makes another.
     error ? own->set_exception(error) : own->set_value();
   };
   Server server{context.model, context.options, actors::threads(), for_one_request(context),

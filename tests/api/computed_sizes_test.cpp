@@ -11,8 +11,8 @@ class ComputedSizes : public testing::Test {
  protected:
   /// 100 numbers that repeat -2, -1, 0, 1, 2 from `shift` on.
   static Tensors ramp(int shift = 0) {
-    std::vector<float> numbers;
-    for (int place = 0; place < 100; ++place) numbers.push_back(static_cast<float>((place + shift) % 5 - 2));
+    std::vector<float> numbers(100);
+    for (float& number : numbers) number = static_cast<float>(shift++ % 5 - 2);
     return {{"x", Tensor::of({1, 100}, numbers)}};
   }
 

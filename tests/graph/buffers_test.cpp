@@ -32,8 +32,10 @@ TEST(Sines, AreFoundInAnyLayout) {
   EXPECT_TRUE(finds_sines({20, 15}, interleaved_sines));
   EXPECT_TRUE(finds_sines({20, 8}, [](double p, int c) { return 0.1 * std::cos(angle_at(p, c)); }));
   EXPECT_TRUE(finds_sines({20, 16}, [](double p, int c) { return p == 1 ? 0 : interleaved_sines(p, c); }));
-  EXPECT_TRUE(finds_sines({16, 20}, [](double c, int p) {
-    return interleaved_sines(static_cast<double>(p), static_cast<int>(c));
+  EXPECT_TRUE(finds_sines({16, 20}, [](double row, int column) {
+    const double position = column;
+    const auto feature = static_cast<int>(row);
+    return interleaved_sines(position, feature);
   }));
   // A grid of patches, with half of the columns for each axis.
   EXPECT_TRUE(finds_sines({9, 16}, [](double p, int c) {
