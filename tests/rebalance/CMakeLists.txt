@@ -8,4 +8,5 @@ endif()
 # The decisions are tested with no threads, over thousands of steps.
 if(TROUPE_SANITIZER)
   set_tests_properties(rebalance PROPERTIES ENVIRONMENT "GTEST_FILTER=Reports*:Rebalanced*")
+  set_tests_properties(rebalance PROPERTIES COST 100) # It takes longest, so it starts first.
 endif()
