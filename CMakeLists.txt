@@ -25,7 +25,7 @@ include(cmake/onnx.cmake)
 # A folder uses only the folders before it.
 set(folders base trace memory io kernels graph actors links model
             pipeline/schedule pipeline/compile pipeline/plan pipeline/runtime pipeline/remote pipeline/observe
-            pipeline/job pipeline/serve pipeline/train)
+            pipeline/job pipeline/serve pipeline/generate pipeline/train)
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()

@@ -44,8 +44,9 @@ class CommandLine {
     }
     const CLI::App& command = *app_.get_subcommands().front();
     const std::string& name = command.get_name();
-    return (name == "run" || name == "train") && launched_count() > 1 ? run_across_ranks(command)
-                                                                      : run_here(name);
+    return (name == "run" || name == "generate" || name == "train") && launched_count() > 1
+               ? run_across_ranks(command)
+               : run_here(name);
   }
 
  private:
@@ -62,7 +63,7 @@ class CommandLine {
     static const std::map<std::string, Status (*)(const Arguments&)> commands{
         {"run", run_command},           {"train", train_command},     {"plan", plan_command},
         {"profile", profile_command},   {"inspect", inspect_command}, {"devices", devices_command},
-        {"schedule", schedule_command}, {"demo", demo_command}};
+        {"schedule", schedule_command}, {"demo", demo_command},       {"generate", generate_command}};
     recall();
     return commands.at(name)(arguments_);
   }

@@ -31,17 +31,28 @@ Status run_command(const Arguments& arguments) {
   ProgressBar bar{arguments.quiet};
   const RunResult result =
       Pipeline::run(model_of(arguments), arguments.data, arguments.output, arguments.pipeline,
-                    {.planned =
-                         [&](const PlanSummary& plan) {
-                           bar.note(plan.notes + plan.text);
-                           bar.start();
-                         },
+                    {.planned = [&](const PlanSummary& plan) { bar.begin(plan.notes + plan.text); },
                      .progressed = [&](std::int64_t finished,
                                        std::int64_t count) { bar.show(finished, count, "micro-batch"); },
                      .rebalanced = [&](const std::string& line) { bar.note(line); }});
   bar.clear();
   for (const auto& [name, type] : result.outputs) fmt::print("{}  {}\n", printable(name), to_string(type));
   fmt::print("Wrote {} after {:.3g} s.\n", printable(arguments.output.string()), result.seconds);
+  return Status::done;
+}
+
+Status generate_command(const Arguments& arguments) {
+  ProgressBar bar{arguments.quiet};
+  const GenerationResult result = Generator::run(
+      model_of(arguments), arguments.data, arguments.output, arguments.generation, arguments.pipeline,
+      arguments.generator,
+      {.planned = [&](const PlanSummary& plan) { bar.begin(plan.notes + plan.text); },
+       .progressed = [&](std::int64_t finished, std::int64_t count) { bar.show(finished, count, "row"); },
+       .rebalanced = [&](const std::string& line) { bar.note(line); }});
+  bar.clear();
+  fmt::print("Wrote {} after {:.3g} s: {} new tokens from {} in the prompts, at {:.4g} a second.\n",
+             printable(arguments.output.string()), result.seconds, result.generated_tokens,
+             result.prompt_tokens, static_cast<double>(result.generated_tokens) / result.seconds);
   return Status::done;
 }
 
@@ -93,6 +104,7 @@ Status train_command(const Arguments& arguments) {
 
 void follow_command(const Arguments& arguments) {
   const Model model = model_of(arguments);
+  if (arguments.generates) return Generator::follow(model, arguments.pipeline);
   if (!arguments.trains) return Pipeline::follow(model, arguments.pipeline);
   const StopSignals signals;
   Trainer::follow(model, arguments.pipeline, arguments.training, [] { return StopSignals::received.load(); });
@@ -100,7 +112,8 @@ void follow_command(const Arguments& arguments) {
 
 Status plan_command(const Arguments& arguments) {
   const Model model = model_of(arguments);
-  const PlanSummary plan = arguments.trains
+  const PlanSummary plan = arguments.generates ? make_plan(model, arguments.pipeline, arguments.generator)
+                           : arguments.trains
                                ? make_plan(model, arguments.data, arguments.pipeline, arguments.training)
                                : make_plan(model, arguments.data, arguments.pipeline);
   if (!arguments.quiet) fmt::print(stderr, "{}", plan.notes);

@@ -12,10 +12,13 @@ struct Arguments {
   OnnxOptions onnx;
   PipelineOptions pipeline;
   TrainingOptions training;
+  GeneratorOptions generator;
+  GenerationOptions generation;
   Dataset data;
   SimulationOptions simulation;
 
   bool trains = false;
+  bool generates = false;
   std::filesystem::path output;
   std::vector<std::string> evaluation_files;
   std::filesystem::path save;
@@ -27,6 +30,7 @@ struct Arguments {
 };
 
 Status run_command(const Arguments& arguments);
+Status generate_command(const Arguments& arguments);
 Status train_command(const Arguments& arguments);
 Status plan_command(const Arguments& arguments);
 Status profile_command(const Arguments& arguments);
@@ -37,7 +41,7 @@ Status schedule_command(const Arguments& arguments);
 /// Trains a small GPT on the text of troupe's license, and has it complete a prompt.
 Status demo_command(const Arguments& arguments);
 
-/// `run` or `train` on a rank other than 0, which leaves all reporting to that one.
+/// `run`, `generate` or `train` on a rank other than 0, which leaves all reporting to that one.
 void follow_command(const Arguments& arguments);
 
 }  // namespace troupe::cli

@@ -301,7 +301,52 @@ void add_training_flags(CLI::App& command, Arguments& arguments) {
   add_checkpoint_flags(command, arguments.training.checkpoints);
   command.final_callback([&] {
     arguments.trains |= command.get_name() == "train";
+    if (arguments.trains && arguments.generates) reject("a plan is for training or for generation, not both");
     if (arguments.trains) settle_training(command, arguments);
+  });
+}
+
+/// Any of them makes `plan` plan generation.
+void add_generator_flags(CLI::App& command, Arguments& arguments) {
+  GeneratorOptions& limits = arguments.generator;
+  const auto generate = [&](const std::string& /*text*/) { arguments.generates = true; };
+  const auto add = [&](const std::string& name, std::int64_t& size, const std::string& help) {
+    command.add_option(name, size, help)->check(positive())->each(generate);
+  };
+  command.option_defaults()->group("Generation");
+  add("--max-context", limits.max_context, "The longest sequence, with its prompt");
+  add("--max-sequences", limits.max_sequences, "How many run at once; 64 by default");
+  add("--cache-tokens", limits.cache_tokens, "The most that the pages hold; by default what fits");
+  add("--batch-tokens", limits.batch_tokens, "The most in one micro-batch");
+  command
+      .add_flag_callback(
+          "--no-prefix-cache", [&] { limits.prefix_cache = false; }, "Share no pages between prompts")
+      ->each(generate);
+}
+
+void add_sampling_flags(CLI::App& command, GenerationOptions& options) {
+  command.add_option("--max-new-tokens", options.max_new_tokens, "For each row")
+      ->check(positive())
+      ->capture_default_str();
+  command
+      .add_option("--temperature", options.temperature,
+                  "By default 0, for the likeliest token, or 1 with --top-k or --top-p")
+      ->check(not_negative());
+  command.add_option("--top-k", options.top_k, "Sample from so many of the likeliest")->check(not_negative());
+  command.add_option("--top-p", options.top_p, "Sample from the fewest that have this probability")
+      ->check(not_negative())
+      ->check(CLI::Range(0.0, 1.0));
+  command.add_option("--repetition-penalty", options.repetition_penalty, "On the tokens so far")
+      ->check(positive());
+  command.add_option("--seed", options.seed, "Of sampling")->capture_default_str();
+  command.add_option("--stop-token", options.stop_tokens, "Ends a row, and is counted in it")
+      ->type_name("ID")
+      ->allow_extra_args(false);
+  command.final_callback([&] {
+    for (const char* flag : {"--micro-batches", "--max-shape", "--set", "--whole"}) {
+      if (command.count(flag) > 0)
+        reject("{} is not for generation, which forms its own micro-batches of tokens", flag);
+    }
   });
 }
 
@@ -345,6 +390,18 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   run.add_option("--seed", options.seed, "Of random operators")->capture_default_str();
   add_observation_flags(run, options.observation);
 
+  CLI::App& generate = *app.add_subcommand("generate", "Continue rows of token ids with a language model");
+  generate.preparse_callback([&](std::size_t /*count*/) { arguments.generates = true; });
+  add_pipeline_flags(generate, arguments);
+  add_repeated(generate, "--input", "DATA", files,
+               "With input_ids, and attention_mask if the rows are padded");
+  generate.get_option("--input")->required();
+  add_path(generate, "--output", arguments.output, "An .npz or .safetensors file, for tokens and lengths")
+      ->required();
+  add_generator_flags(generate, arguments);
+  add_sampling_flags(generate, arguments.generation);
+  add_observation_flags(generate, options.observation);
+
   CLI::App& train = *app.add_subcommand("train", "Train a model");
   add_pipeline_flags(train, arguments);
   add_repeated(train, "--data", "DATA", files, "The inputs and the labels");
@@ -364,6 +421,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   plan.add_flag("--train", arguments.trains, "Plan training");
   add_path(plan, "--annotate", options.planning.annotate,
            "Write the model with ONNX's pipeline_stage annotations");
+  plan.add_flag("--generate", arguments.generates, "Plan generation, and say how many tokens fit");
+  add_generator_flags(plan, arguments);
   add_training_flags(plan, arguments);
 
   CLI::App& profile =

@@ -21,6 +21,11 @@ class ProgressBar {
 
   void note(std::string_view line);
 
+  void begin(std::string_view line) {
+    note(line);
+    start();
+  }
+
   void show(std::int64_t done, std::int64_t total, std::string_view unit, std::string_view detail = {});
 
   /// Makes way for a line of other text.

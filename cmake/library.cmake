@@ -17,7 +17,7 @@ foreach(package IN LISTS troupe_packages)
   find_package(${package} REQUIRED)
 endforeach()
 
-set(open troupe_serve troupe_train)
+set(open troupe_generate troupe_train)
 while(NOT open STREQUAL "")
   list(POP_FRONT open part)
   if(NOT part MATCHES "^troupe_")

@@ -1,2 +1,2 @@
-troupe_library(graph PUBLIC troupe_kernels)
+troupe_library(graph FOLDERS decoder PUBLIC troupe_kernels)
 add_subdirectory(onnx)

@@ -35,7 +35,9 @@ struct AttributeWriter {
 
   void write(const kernels::Random& field) { (*this)(field.sequence, field.elements_per_row); }
   void write(const kernels::Dropout& field) { (*this)(field.random, field.ratio, field.factor); }
-  void write(const kernels::Dequantize& field) { (*this)(field.packing, field.axis, field.block); }
+  void write(const kernels::Dequantize& field) {
+    (*this)(field.packing, field.axis, field.block, field.allows_int8_factor);
+  }
 
   void write(const kernels::Window& field) {
     (*this)(field.size, field.strides, field.dilations, field.padding_before);
@@ -69,6 +71,9 @@ bool write_attributes(AttributeWriter& write, const kernels::Primitive& primitiv
                  },
                  [&](const Suppress& it) { return write(it.threshold); },
                  [&](const GroupedMatMul& it) { return write(it.pass, it.quantization); },
+                 [&](const QuantizedMatMul& it) { return write(it.packing, it.block, it.may_round_left); },
+                 [&](const StorePages& it) { return write(it.layer); },
+                 [&](const PagedAttention& it) { return write(it.scale, it.soft_cap, it.window); },
                  [](const AttentionGradient&) { return true; },  // It reads its own Attention.
                  []<class Other>(const Other&) { return std::is_empty_v<Other>; }},
       primitive);

@@ -18,7 +18,7 @@ constexpr std::int64_t computed_elements_max = std::int64_t{1} << 26;
 
 }  // namespace
 
-Builder::Builder(Graph graph) : graph_(std::move(graph)) {
+Builder::Builder(Graph graph, Contents contents) : contents_(std::move(contents)), graph_(std::move(graph)) {
   for (Node& node : std::exchange(graph_.nodes, {})) append(std::move(node));
 }
 

@@ -52,7 +52,7 @@ class Builder : Immovable {
       : contents_(std::move(contents)), decider_(std::move(decider)) {}
 
   /// Carries on from `graph`, whose nodes keep their indices.
-  explicit Builder(Graph graph);
+  explicit Builder(Graph graph, Contents contents = {});
 
   /// Tags the nodes added from now on.
   void set_origin(Origin origin, bool backward = false);

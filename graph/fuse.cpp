@@ -7,9 +7,7 @@
 #include "base/elements.h"
 #include "graph/algebra.h"
 #include "graph/experts.h"
-#include "graph/fuse_attention.h"
 #include "graph/inspect.h"
-#include "graph/quantized.h"
 #include "graph/simplify.h"
 
 namespace troupe::graph {
@@ -235,9 +233,9 @@ std::vector<FusedSpan> joined_spans(std::vector<FusedSpan> spans) {
 
 }  // namespace
 
-Graph fuse(Graph graph) {
+Graph fuse(Graph graph, Masks masks) {
   graph = recognize_formulas(Rewriter::apply(merge_repeats(std::move(graph)), simplify));
-  graph = fuse_attention(Rewriter::apply(std::move(graph), absorb_casts));
+  graph = fuse_attention(Rewriter::apply(std::move(graph), absorb_casts), masks);
   // Each pass copies the graph, so rules for different kinds of node share one.
   const auto absorb_gathers = [](Rewriter& rewriter, Value old) {
     return old.node().as<kernels::Gather>() ? absorb_log_softmax(rewriter, old)
@@ -248,7 +246,7 @@ Graph fuse(Graph graph) {
     graph = Rewriter::apply(std::move(graph), rule);
   }
   graph.fused = joined_spans(std::move(graph.fused));
-  return dequantize_at_readers(std::move(graph));
+  return graph;
 }
 
 }  // namespace troupe::graph

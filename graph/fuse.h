@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/fuse_attention.h"
 
 namespace troupe::graph {
 
@@ -8,6 +8,6 @@ namespace troupe::graph {
 /// exporters leave, and puts one primitive in place of a decomposed softmax, normalisation, GELU, attention,
 /// cross-entropy or biased product. A value that something else reads is never fused away. Call it before
 /// adding a loss.
-Graph fuse(Graph graph);
+Graph fuse(Graph graph, Masks masks = Masks::any);
 
 }  // namespace troupe::graph

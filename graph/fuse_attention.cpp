@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "graph/attention.h"
 #include "graph/inspect.h"
@@ -62,7 +63,8 @@ Value without_repeated_heads(Value x) {
 
 class AttentionFuser {
  public:
-  AttentionFuser(Rewriter& rewriter, MaskReader& masks, Value root)
+  /// `masks` is null if they are proved later.
+  AttentionFuser(Rewriter& rewriter, MaskReader* masks, Value root)
       : rewriter_(rewriter), masks_(masks), root_(root), first_(root.node().origin) {}
 
   std::optional<Value> fuse() {
@@ -153,8 +155,9 @@ class AttentionFuser {
       if (selects && !(filler <= -kernels::hiding_gap)) continue;
       std::optional<Scores> scores = read_scores(x.input(first + side), depth - 1);
       if (!scores) continue;
-      scores->terms.push_back(selects ? Scores::Term{unbroadcast(x.input(0)), filler, side == 0}
-                                      : Scores::Term{unbroadcast(other)});
+      scores->terms.push_back(
+          selects ? Scores::Term{unbroadcast(x.input(0)), masks_ != nullptr ? filler : -HUGE_VAL, side == 0}
+                  : Scores::Term{unbroadcast(other)});
       return scores;
     }
     return std::nullopt;
@@ -236,13 +239,13 @@ class AttentionFuser {
   }
 
   std::optional<std::int64_t> diagonal_of(const Scores& scores) const {
-    if (scores.terms.empty()) return std::nullopt;
-    const Value mask = mask_of(scores, [&](Value old) { return Value{masks_.builder(), old.index()}; });
-    return masks_.diagonal_of(mask, scores.product.size(-2), scores.product.size(-1));
+    if (scores.terms.empty() || masks_ == nullptr) return std::nullopt;
+    const Value mask = mask_of(scores, [&](Value old) { return Value{masks_->builder(), old.index()}; });
+    return masks_->diagonal_of(mask, scores.product.size(-2), scores.product.size(-1));
   }
 
   Rewriter& rewriter_;
-  MaskReader& masks_;
+  MaskReader* masks_;
   Value root_;
   Origin first_;
   std::optional<kernels::Dropout> dropout_;
@@ -251,12 +254,12 @@ class AttentionFuser {
 
 }  // namespace
 
-Graph fuse_attention(Graph graph) {
+Graph fuse_attention(Graph graph, Masks masks) {
   const auto is_softmax = [](const Node& node) { return node.as<kernels::Softmax>() != nullptr; };
   if (std::ranges::none_of(graph.nodes, is_softmax)) return graph;
-  MaskReader masks{graph};
+  const auto reader = masks == Masks::any ? std::make_unique<MaskReader>(graph) : nullptr;
   return Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
-    return is_plain_product(old) ? AttentionFuser{rewriter, masks, old}.fuse() : std::nullopt;
+    return is_plain_product(old) ? AttentionFuser{rewriter, reader.get(), old}.fuse() : std::nullopt;
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -122,6 +123,12 @@ inline constexpr std::string_view random_key_input = "troupe.random_key";
 
 /// Starts the names of what a partial graph gives, and the later ones take as inputs. See graph/deferral.h.
 inline constexpr std::string_view carried_prefix = "troupe.carried/";
+
+/// Whether any of these inputs, by name, is such a value.
+bool is_later_round(const auto& inputs) {
+  return std::ranges::any_of(inputs,
+                             [](const auto& entry) { return entry.first.starts_with(carried_prefix); });
+}
 
 /// A model for given input shapes: primitives and views, each after its inputs. Origins never fall from a
 /// forward node to its reader, and never rise from a backward node to its reader.

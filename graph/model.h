@@ -22,6 +22,9 @@ struct ModelInput {
   std::string name;
   ElementType element = ElementType::float32;
   std::optional<std::vector<Dimension>> dimensions;  ///< Absent if even the rank is free.
+
+  /// Its shape as a cache that holds nothing, if it can be one. The first of several free axes has the rows.
+  std::optional<Shape> empty_shape(std::int64_t rows) const;
 };
 
 /// Such as "[batch, 128, ?]".

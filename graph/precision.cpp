@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/half.h"
 #include "graph/inspect.h"
+#include "graph/quantized.h"
 #include "graph/simplify.h"
 
 namespace troupe::graph {
@@ -332,6 +333,11 @@ Graph absorb_rounding(Graph graph, Precision precision) {
   const bool has_halves =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return is_half(node.type.element); });
   return has_halves ? Rewriter::apply(std::move(graph), absorb_widened_factors) : std::move(graph);
+}
+
+Graph complete_for_inference(Graph fused, Precision precision) {
+  Graph rounded = absorb_rounding(autocast(std::move(fused), precision), precision);
+  return dequantize_at_readers(multiply_packed(std::move(rounded), precision == Precision::model));
 }
 
 }  // namespace troupe::graph

@@ -24,4 +24,8 @@ Graph autocast(Graph graph, Precision precision, const std::vector<bool>& traine
 /// float32, so that it can accumulate in place. A float32 product reads widened factors as they are stored.
 Graph absorb_rounding(Graph graph, Precision precision);
 
+/// All that a fused graph goes through for inference. Only the model's own precision lets a product round
+/// its factor to int8.
+Graph complete_for_inference(Graph fused, Precision precision);
+
 }  // namespace troupe::graph

@@ -158,6 +158,59 @@ std::optional<Value> with_own_weights(Rewriter& rewriter, Value old) {
   return inputs[0].builder().add(node.operation, inputs, old.type());
 }
 
+/// The Dequantize of which the right side of a product is the transpose, if a QuantizedMatMul can read it.
+std::optional<Value> packed_weights_of(Value product) {
+  const auto is_matrix = [](Value x) { return x.rank() >= 2 && x.count() == x.size(-2) * x.size(-1); };
+  Value x = product.input(1);
+  if (!is_matrix(x) || x.element() != product.element()) return std::nullopt;
+  const Strides strides = layout_of(x).operand.strides;
+  const Shape shape{x.size(-1), x.size(-2)};
+  x = viewed_by(x);
+  const auto* kind = x.node().as<Dequantize>();
+  if (!kind || !is_stored(x) || x.shape() != shape || strides.end()[-2] != 1 || strides.back() != shape[1])
+    return std::nullopt;
+  constexpr std::int64_t group = kernels::QuantizedMatMul::group;
+  const auto is_constant_in_row = [&](std::size_t input) {
+    return layout_of(x.input(input)).operand.strides[1] == 0;
+  };
+  const bool has_groups = kind->axis == 1
+                              ? kind->block % group == 0
+                              : kind->block == 1 && is_constant_in_row(1) && is_constant_in_row(2);
+  const bool suits = has_groups && kind->packing <= 2 && shape[1] % group == 0 &&
+                     layout_of(x.input(0)).operand.strides[1] == 1;
+  return suits ? std::optional{x} : std::nullopt;
+}
+
+std::optional<Value> on_packed_weights(Rewriter& rewriter, Value old, bool honours_rounding) {
+  const std::optional<Value> weights =
+      old.node().as<kernels::MatMul>() ? packed_weights_of(old) : std::nullopt;
+  if (!weights) return std::nullopt;
+  const Dequantize& kind = *weights->node().as<Dequantize>();
+  const std::int64_t depth = weights->size(1);
+  const kernels::QuantizedMatMul product{kind.packing, kind.axis == 1 ? kind.block : depth,
+                                         kind.allows_int8_factor && honours_rounding};
+  const auto settings = [&](std::size_t input) {
+    return slice(remake(rewriter, weights->input(input)), 1, 0, divide_up(depth, product.block));
+  };
+  // Zero points that are packed like the codes stay so.
+  const Value stored =
+      weights->input(2).node().as<kernels::Cast>() ? weights->input(2).input(0) : weights->input(2);
+  const std::optional<Value> unpacking = unpacking_of(stored);
+  const Value packed = unpacking ? unpacking->input(0) : stored;
+  const bool stays_packed = kind.axis == 1 && stored.element() == weights->input(0).element() &&
+                            (unpacking ? unpacking->node().as<Dequantize>()->packing : 1) == kind.packing;
+  std::vector inputs{reshape(rewriter.renewed(old.input(0)), {-1, depth}),
+                     remake(rewriter, weights->input(0)), settings(1),
+                     stays_packed ? remake(rewriter, packed) : settings(2)};
+  const TensorType type{old.element(), {inputs[0].size(0), old.size(-1)}};
+  if (old.node().inputs.size() > 2) inputs.push_back(reshape(rewriter.renewed(old.input(2)), type.shape));
+  return reshape(inputs[0].builder().add(product, inputs, type), old.shape());
+}
+
+bool has_quantized_values(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.as<Dequantize>() != nullptr; });
+}
+
 }  // namespace
 
 Value dequantize(Value codes, Value scale, Value zero_point, Blocks blocks) {
@@ -165,7 +218,8 @@ Value dequantize(Value codes, Value scale, Value zero_point, Blocks blocks) {
   if (scale.element() != ElementType::float32 && !is_half(scale.element()))
     refuse("a scale must be float32, float16 or bfloat16, got {}", to_string(scale.type()));
   if (blocks.size < 1) refuse("a block cannot have the size {}", blocks.size);
-  Dequantize kind{.axis = normalize_axis(blocks.axis, codes.rank())};
+  Dequantize kind{.axis = normalize_axis(blocks.axis, codes.rank()),
+                  .allows_int8_factor = blocks.allows_int8_factor};
   kind.block = std::min(blocks.size, std::max<std::int64_t>(codes.size(kind.axis), 1));
   const std::optional<Value> unpacking = unpacking_of(codes);
   if (unpacking) kind.packing = unpacking->node().as<Dequantize>()->packing;
@@ -194,9 +248,15 @@ bool is_stored(Value x) {
   return open.empty();
 }
 
+Graph multiply_packed(Graph graph, bool honours_rounding) {
+  if (!has_quantized_values(graph)) return graph;
+  return Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
+    return on_packed_weights(rewriter, old, honours_rounding);
+  });
+}
+
 Graph dequantize_at_readers(Graph graph) {
-  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.as<Dequantize>() != nullptr; }))
-    return graph;
+  if (!has_quantized_values(graph)) return graph;
   return Rewriter::apply(std::move(graph), with_own_weights);
 }
 

@@ -9,6 +9,7 @@ namespace troupe::graph {
 struct Blocks {
   std::int64_t axis = 0;
   std::int64_t size = 1;
+  bool allows_int8_factor = false;  ///< A product may round its other factor to int8, in the same blocks.
 };
 
 /// (codes - zero_point) * scale, as the scale's type. The codes are int8 or uint8, and have an axis at least.
@@ -21,6 +22,10 @@ Value unpack_codes(Value bytes, int packing, std::int64_t columns);
 
 /// Whether `x` is a parameter or a literal, but for a few views, casts and dequantisations.
 bool is_stored(Value x);
+
+/// For inference: has products read quantised weights as they are packed, wherever a kernel can. Only if it
+/// `honours_rounding` may they round their other factor.
+Graph multiply_packed(Graph graph, bool honours_rounding);
 
 /// Has each reader of dequantised weights make its own, just before it runs: a product makes a panel of
 /// columns at a time, and a gather only what it picks.

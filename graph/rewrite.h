@@ -24,6 +24,12 @@ class Rewriter : Immovable {
 
   std::vector<Value> renewed_inputs(Value old);
 
+  /// For a stand-in that reads no renewed value.
+  Builder& builder() {
+    catch_up();
+    return new_;
+  }
+
   /// How often a value is read, be it as an input of a node or as a result of the graph.
   int readers(Value old) const { return readers_[old.index()]; }
 

@@ -31,29 +31,35 @@ bool primitive_carries(Value y, std::size_t position, RowDigit digit) {
     return is_whole_batches(digit, 0, 1, {y.builder(), part}, y);
   };
   return std::visit(
-      Overloaded{
-          [&](const Pad& pad) {
-            return is_whole_batches(digit, pad.before[axis], pad.step[axis], y.input(0), y);
-          },
-          [&](const Concat& concat) {
-            return axis != concat.axis || std::ranges::all_of(y.node().inputs, concatenates_batches);
-          },
-          [&](const Gather& gather) { return position == 1 || axis != gather.axis; },
-          [&](const Scatter& scatter) { return axis != scatter.axis; },
-          [&](const Reduce& reduce) { return !std::ranges::binary_search(reduce.axes, axis); },
-          [&](const ArgReduce& reduce) { return axis != reduce.axis; },
-          [&](const Scan& scan) { return axis != scan.axis; },
-          [&](const Sort& sort) { return axis != sort.axis; },
-          [&](const MatMul&) { return position == 2 || axis != (position == 0 ? last : last - 1); },
-          [&](const Convolution& convolution) {
-            return position == 0 && axis == 0 && convolution.pass != Convolution::Pass::weight_gradient;
-          },
-          [&](const GroupedMatMul&) { return position < 2 && axis == 0; },
-          [&](const Suppress&) { return axis == 0; },
-          [&](const Attention&) { return attention_carries(y, position, axis); },
-          [&](const LogLikelihood&) { return axis != last; }, [&](const Pool&) { return axis < 2; },
-          [&](const Softmax&) { return axis != last; },
-          [&](const Normalize&) { return position == 0 && axis != last; }, [](const auto&) { return true; }},
+      Overloaded{[&](const Pad& pad) {
+                   return is_whole_batches(digit, pad.before[axis], pad.step[axis], y.input(0), y);
+                 },
+                 [&](const Concat& concat) {
+                   return axis != concat.axis || std::ranges::all_of(y.node().inputs, concatenates_batches);
+                 },
+                 [&](const Gather& gather) { return position == 1 || axis != gather.axis; },
+                 [&](const Scatter& scatter) { return axis != scatter.axis; },
+                 [&](const Reduce& reduce) { return !std::ranges::binary_search(reduce.axes, axis); },
+                 [&](const ArgReduce& reduce) { return axis != reduce.axis; },
+                 [&](const Scan& scan) { return axis != scan.axis; },
+                 [&](const Sort& sort) { return axis != sort.axis; },
+                 [&](const MatMul&) { return position == 2 || axis != (position == 0 ? last : last - 1); },
+                 [&](const Convolution& convolution) {
+                   return position == 0 && axis == 0 &&
+                          convolution.pass != Convolution::Pass::weight_gradient;
+                 },
+                 [&](const GroupedMatMul&) { return position < 2 && axis == 0; },
+                 [&](const QuantizedMatMul&) { return (position == 0 || position == 4) && axis == 0; },
+                 [&](const Dequantize& kind) {
+                   return (axis != last || kind.packing == 1) && (axis != kind.axis || kind.block == 1);
+                 },
+                 [&](const Suppress&) { return axis == 0; },
+                 [&](const Attention&) { return attention_carries(y, position, axis); },
+                 [&](const LogLikelihood&) { return axis != last; },
+                 [&](const Pool&) { return axis < 2; },
+                 [&](const Softmax&) { return axis != last; },
+                 [&](const Normalize&) { return position == 0 && axis != last; },
+                 [](const auto&) { return true; }},
       *y.node().as<Primitive>());
 }
 
@@ -91,6 +97,14 @@ std::vector<std::optional<RowDigit>> carry_back(Value y, RowDigit digit) {
       sources[position] = source;
   }
   return sources;
+}
+
+Operation for_rows(Operation operation, RowDigit digit, std::int64_t rows) {
+  const auto rescale = [&](Shape& places) { places[digit.axis] = places[digit.axis] / digit.rows * rows; };
+  if (auto* view = std::get_if<Slice>(&operation)) rescale(view->start);
+  if (auto* pad = std::get_if<kernels::Pad>(std::get_if<kernels::Primitive>(&operation)))
+    rescale(pad->before);
+  return operation;
 }
 
 std::optional<std::int64_t> indexed_axis(const Node& node) {

@@ -33,6 +33,9 @@ std::optional<RowDigit> carry_forward(Value y, std::size_t position, RowDigit di
 /// For each input of `y`, the digit that is carried to `digit`, if it has one.
 std::vector<std::optional<RowDigit>> carry_back(Value y, RowDigit digit);
 
+/// An operation that carries `digit`, as it would be with so many rows.
+Operation for_rows(Operation operation, RowDigit digit, std::int64_t rows);
+
 /// The axis along which a Gather or Scatter indexes.
 std::optional<std::int64_t> indexed_axis(const Node& node);
 

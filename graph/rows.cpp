@@ -13,7 +13,11 @@ namespace troupe::graph {
 namespace {
 
 constexpr std::string_view depends_on_place = "treats a row differently by its place in the batch";
-constexpr std::string_view not_followed = "rearranges the rows in a way that cannot be followed";
+
+// In these reasons, {0} stands for "row" or "token".
+constexpr std::string_view not_followed = "rearranges the {0}s in a way that cannot be followed";
+
+enum class Followed : std::uint8_t { rows, tokens };
 
 /// What is known of the rows in one value.
 struct HeldRows : ValueRows {
@@ -30,18 +34,19 @@ struct Alignment {
 };
 
 std::string_view mixing_by(const Node& node) {
-  if (is_product(node)) return "sums products across rows";
-  if (node.as<kernels::Attention>()) return "attends across rows";
+  if (is_product(node)) return "sums products across {0}s";
+  if (node.as<kernels::Attention>()) return "attends across {0}s";
   if (node.as<kernels::Softmax>() || node.as<kernels::Normalize>() || node.as<kernels::LogLikelihood>())
-    return "normalises across rows";
+    return "normalises across {0}s";
   const bool moves = node.is_view() || node.as<kernels::Pad>() || node.as<kernels::Concat>() ||
                      node.as<kernels::Gather>() || node.as<kernels::Scatter>();
-  return moves ? "picks or moves rows" : "sums or compares across rows";
+  return moves ? "picks or moves {0}s" : "sums or compares across {0}s";
 }
 
 class RowTracker {
  public:
-  RowTracker(const Graph& graph, std::int64_t rows) : builder_(graph), rows_(rows) {}
+  RowTracker(const Graph& graph, std::int64_t rows, Followed followed)
+      : builder_(graph), rows_(rows), followed_(followed) {}
 
   RowAnalysis run(std::span<const std::string> split_inputs) && {
     const NodeIndex count = builder_.node_count();
@@ -73,7 +78,9 @@ class RowTracker {
   }
 
   HeldRows lost(std::string_view reason) const {
-    return {{.obstacle = Obstacle{builder_.origin(), std::string{reason}}}};
+    return {{.obstacle =
+                 Obstacle{builder_.origin(),
+                          fmt::format(fmt::runtime(reason), followed_ == Followed::rows ? "row" : "token")}}};
   }
 
   /// With the inputs' rows where they are.
@@ -84,6 +91,7 @@ class RowTracker {
   }
 
   HeldRows split(Value input, const std::string& name) const {
+    if (followed_ == Followed::tokens) return holding(input, 1);
     if (input.rank() == 0 || input.size(0) != rows_) {
       refuse("the input {} is {}, so it does not have {} rows", quote(name), to_string(input.type()), rows_);
     }
@@ -116,12 +124,24 @@ class RowTracker {
     for (const std::size_t position : holders) {
       if (!digit_of(y.input(position))) return lost(not_followed);
     }
+    if (followed_ == Followed::tokens && y.node().as<kernels::Attention>() &&
+        is_self_attention(y, held(y.input(1)), rows_))
+      return follow_self_attention(y);
     if (const auto output = carry_forward(y, holders.front(), *digit_of(y.input(holders.front()))))
       return check(y, {*output, carry_back(y, *output)});
     if (indexed_axis(y.node())) return follow_indexed(y);
     // Groups can keep apart rows that were folded into the channels.
     const auto* convolution = y.node().as<kernels::Convolution>();
     return lost(convolution && convolution->groups > 1 ? not_followed : mixing_by(y.node()));
+  }
+
+  HeldRows follow_self_attention(Value y) const {
+    const std::optional<RowDigit> queries = digit_of(y.input(0));
+    if (!queries || queries->axis != 1 || digit_of(y.input(2)) != digit_of(y.input(1)))
+      return lost(not_followed);
+    if (y.node().inputs.size() > 3 && digit_of(y.input(3)))
+      return lost("has a mask that depends on the {0}s");
+    return holding(y, queries->stride(y.shape()));
   }
 
   /// A routine that keeps rows apart does so on axis 0 of its inputs and results.
@@ -134,9 +154,9 @@ class RowTracker {
       const Value x = call.input(position);
       return has_rows(x.type()) && held(x).stride == x.count() / rows_ && !held(x).numbering;
     };
-    if (!routine.keeps_rows_apart) return lost("has not said that its rows are independent");
+    if (!routine.keeps_rows_apart) return lost("has not said that its {0}s are independent");
     if (!std::ranges::all_of(holders, leads_with_rows) || !std::ranges::all_of(routine.results, has_rows))
-      return lost("has a tensor whose axis 0 does not hold the rows");
+      return lost("has a tensor whose axis 0 does not hold the {0}s");
     return holding(call, 1);
   }
 
@@ -154,7 +174,7 @@ class RowTracker {
     const std::optional<Value> known = builder_.is_constant(indices) ? indices
                                        : has_room                    ? held(indices).numbering
                                                                      : std::nullopt;
-    if (!known) return lost("picks rows by indices that depend on the data");
+    if (!known) return lost("picks {0}s by indices that depend on the data");
     const std::optional<RowDigit> listed = digit_of_indices(*known, indexed, size);
     if (!listed || (digit_of(indices) && digit_of(indices) != listed)) return lost(mixing_by(y.node()));
     if (listed->axis != axis) return lost(not_followed);
@@ -172,9 +192,9 @@ class RowTracker {
       if (expected) rows.input_strides[position] = expected->stride(x.shape());
       if (position == 1 && alignment.is_indexed) continue;
       if (held(x).stride != 0) {
-        if (digit_of(x) != expected) return lost("pairs each row with the others");
+        if (digit_of(x) != expected) return lost("pairs each {0} with the others");
         numbered |= held(x).numbering.has_value();
-      } else if (expected) {
+      } else if (expected && followed_ == Followed::rows) {
         const std::optional<bool> alike = is_alike_for_all_rows(x, rows.input_strides[position]);
         if (!alike) return lost("reads a value that may differ from row to row");
         numbered |= !*alike;
@@ -224,6 +244,7 @@ class RowTracker {
 
   Builder builder_;
   std::int64_t rows_;
+  Followed followed_;
   std::vector<HeldRows> held_;
   std::set<std::pair<NodeIndex, std::int64_t>> alike_;  ///< Values and strides that have passed.
 };
@@ -231,7 +252,16 @@ class RowTracker {
 }  // namespace
 
 RowAnalysis analyse_rows(const Graph& graph, std::span<const std::string> split_inputs, std::int64_t rows) {
-  return RowTracker{graph, rows}.run(split_inputs);
+  return RowTracker{graph, rows, Followed::rows}.run(split_inputs);
+}
+
+RowAnalysis analyse_tokens(const Graph& graph, const std::string& input, std::int64_t length) {
+  return RowTracker{graph, length, Followed::tokens}.run({&input, 1});
+}
+
+bool is_self_attention(Value attention, const ValueRows& keys, std::int64_t length) {
+  const Shape& shape = attention.input(1).shape();
+  return keys.stride == dense_strides(shape)[1] && shape[1] == length;
 }
 
 }  // namespace troupe::graph

@@ -57,4 +57,11 @@ struct RowAnalysis {
 /// does not show what follows from the number of rows, such as a division by it; see graph/split_proof.h.
 RowAnalysis analyse_rows(const Graph& graph, std::span<const std::string> split_inputs, std::int64_t rows);
 
+/// Follows the `length` tokens of one sequence in the same way. Unlike a row, a token may be treated by its
+/// position, and may meet the others in a self-attention.
+RowAnalysis analyse_tokens(const Graph& graph, const std::string& input, std::int64_t length);
+
+/// Whether an Attention's keys lie along what the analysis has followed.
+bool is_self_attention(Value attention, const ValueRows& keys, std::int64_t length);
+
 }  // namespace troupe::graph

@@ -119,10 +119,7 @@ class RowRestriction {
   Operation restricted(Operation operation, const std::optional<RowDigit>& digit) const {
     auto* primitive = std::get_if<kernels::Primitive>(&operation);
     if (auto* random = std::get_if<kernels::Random>(primitive)) random->elements_per_row = 0;
-    if (!digit) return operation;
-    if (auto* view = std::get_if<Slice>(&operation)) view->start[digit->axis] /= rows_;
-    if (auto* pad = std::get_if<kernels::Pad>(primitive)) pad->before[digit->axis] /= rows_;
-    return operation;
+    return digit ? for_rows(std::move(operation), *digit, 1) : operation;
   }
 
   /// Renumbers the first row's places along an axis of `size`, for when the other rows are gone.

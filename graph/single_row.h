@@ -7,7 +7,7 @@
 
 namespace troupe::graph {
 
-/// What a graph computes for one of its rows. It serves to compare graphs, and cannot be run.
+/// What a graph computes for one of its rows. It cannot be run if it has a user's routines.
 struct SingleRow {
   Graph graph;
   std::vector<NodeIndex> roots;  ///< Where the values that were asked for are in it.

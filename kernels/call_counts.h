@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/kernel.h"
+#include "kernels/contracts.h"
 
 namespace troupe::kernels {
 
@@ -21,9 +21,9 @@ struct CallCounts {
 
   void add(const Call& call, Dispatch dispatch) {
     if (dispatch == Dispatch::no_choice) return;
-    Split& split = by_kind[std::holds_alternative<MatMul>(call.primitive)        ? 0
-                           : std::holds_alternative<Convolution>(call.primitive) ? 1
-                                                                                 : 2];
+    Split& split = by_kind[is_any_of<MatMul, QuantizedMatMul>(call) ? 0
+                           : is_any_of<Convolution>(call)           ? 1
+                                                                    : 2];
     ++(dispatch == Dispatch::vendor ? split.vendor : split.plain);
   }
 

@@ -232,6 +232,7 @@ struct Dequantize {
   int packing = 1;  ///< 1, 2 or 4.
   std::int64_t axis = 0;
   std::int64_t block = 1;
+  bool allows_int8_factor = false;  ///< For QuantizedMatMul::may_round_left.
 };
 
 /// Multiplies each row by the matrix of its group, as a mixture of experts does. Groups are int64 [m, 1], and
@@ -250,6 +251,44 @@ struct GroupedMatMul {
   /// If it is set, its three inputs stand for the transposed matrices [g, n, k], with blocks along k.
   std::optional<Dequantize> quantization;
 };
+
+/// (left [m, k], codes [n, k / packing], scales [n, blocks], zero points, optional addend [m, n]) multiplies
+/// by the transpose of what a Dequantize along k would give. The zero points are like the scales, or else
+/// packed like the codes. A row of codes lies densely, and both k and a block are whole groups. On a host
+/// device, a row's bits do not depend on the other rows.
+struct QuantizedMatMul {
+  static constexpr std::int64_t group = 32;
+
+  int packing = 2;  ///< 1 or 2.
+  std::int64_t block = group;
+
+  /// A host device may round each block of `left` to int8, scaled so that its largest magnitude is 127.
+  bool may_round_left = false;
+
+  bool gives_weights = false;  ///< It gives them as [n, k], and no product.
+};
+
+/// (keys [t, key heads, d], values [t, key heads, e], int64 slots [t]) writes each token into the pages that
+/// are its output, and leaves the rest of them as it is. Slot s is place s % page_tokens of page s /
+/// page_tokens, and a negative one is nowhere. kernels/pages.h has the layout.
+struct StorePages {
+  std::int32_t layer = 0;  ///< Tells its pages from others.
+};
+
+/// (queries [t, heads, d], pages, int64 positions [t], int64 sequences [t], int32 tables [any, any]) gives
+/// [t, heads, e]: each token's Attention to its own position and those before it. Its sequence is the row of
+/// the tables that lists its pages in order; a negative one gives zeros. All but the queries are dense. On a
+/// host device, a token's bits do not depend on the other tokens.
+struct PagedAttention {
+  double scale = 1;
+  double soft_cap = 0;
+  std::int64_t window = 0;  ///< If positive, how many positions a token sees, with its own.
+};
+
+/// (logits [rows, n], settings [rows, ..], uint8 seen [rows, n / 8 rounded up]) chooses a token in each row.
+/// `seen` has a bit for each token that is penalised, from the low bit up. The settings and the output are
+/// dense float64, with a row of kernels/sampling.h each.
+struct SampleToken {};
 
 /// (y, dy) gives `factor` times the gradient of the input of the Softmax whose result is y.
 struct SoftmaxGradient {
@@ -368,6 +407,7 @@ using Primitive =
     std::variant<Unary, Binary, Select, Cast, Iota, Random, Pad, Concat, Gather, Scatter, Reduce, ArgReduce,
                  Scan, Sort, MatMul, Convolution, Pool, Softmax, Normalize, Dequantize, SoftmaxGradient,
                  NormalizeGradient, LogLikelihood, LogLikelihoodGradient, Attention, AttentionGradient,
-                 AttentionWeights, Chain, Update, Bitcast, Suppress, GroupedMatMul, AttentionDropout>;
+                 AttentionWeights, Chain, Update, Bitcast, Suppress, GroupedMatMul, AttentionDropout,
+                 QuantizedMatMul, StorePages, PagedAttention, SampleToken>;
 
 }  // namespace troupe::kernels

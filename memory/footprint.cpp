@@ -5,7 +5,8 @@
 namespace troupe::memory {
 
 std::string to_string(Use use) {
-  constexpr std::array names{"weights", "gradients", "optimizer state", "activations", "links", "workspace"};
+  constexpr std::array names{"weights",     "gradients", "optimizer state", "pages",
+                             "activations", "links",     "workspace"};
   return names.at(static_cast<std::size_t>(use));
 }
 

@@ -8,9 +8,9 @@
 
 namespace troupe::memory {
 
-enum class Use { weights, gradients, optimizer_state, activations, links, workspace };
+enum class Use { weights, gradients, optimizer_state, pages, activations, links, workspace };
 
-inline constexpr std::array all_uses{Use::weights,     Use::gradients, Use::optimizer_state,
+inline constexpr std::array all_uses{Use::weights,     Use::gradients, Use::optimizer_state, Use::pages,
                                      Use::activations, Use::links,     Use::workspace};
 
 /// An amount of memory, by what it is used for.

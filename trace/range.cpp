@@ -29,9 +29,9 @@ nvtxDomainHandle_t domain() {
 }
 
 nvtxEventAttributes_t attributes_of(const Label& label) {
-  constexpr std::array<std::uint32_t, 13> colours{0xff4c8fe0, 0xff2fa874, 0xffe8b23a, 0xff1f8a8a, 0xffee6677,
+  constexpr std::array<std::uint32_t, 15> colours{0xff4c8fe0, 0xff2fa874, 0xffe8b23a, 0xff1f8a8a, 0xffee6677,
                                                   0xffaa3377, 0xff9b6fd6, 0xff8a6d52, 0xffbbbbbb, 0xff9fb8d0,
-                                                  0xff5c6670, 0xffd9480f, 0xff66ccee};
+                                                  0xff5c6670, 0xffd9480f, 0xff66ccee, 0xffe07b39, 0xff3fb6a8};
   nvtxEventAttributes_t attributes{};
   attributes.version = NVTX_VERSION;
   attributes.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;

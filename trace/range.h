@@ -23,6 +23,8 @@ enum class Activity : std::uint8_t {
   job,
   rebalance,
   user,
+  prompt,
+  decode,
 };
 
 struct Label {

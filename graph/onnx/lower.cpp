@@ -296,8 +296,7 @@ class Lowering final : Control {
   Builder builder_;
   Deferral deferral_{builder_, binding_};
   Sequences sequences_{builder_};
-  bool is_later_round_ = std::ranges::any_of(
-      binding_.shapes, [](const auto& entry) { return entry.first.starts_with(carried_prefix); });
+  bool is_later_round_ = is_later_round(binding_.shapes);
   std::vector<std::optional<Value>> values_;        ///< By slot.
   std::vector<bool> is_postponed_;                  ///< By slot.
   std::set<Slot> read_later_;                       ///< By the steps that are postponed.

@@ -47,6 +47,12 @@ class DeviceLost : public Error {
   using Error::Error;
 };
 
+/// As many requests wait as may. It can be tried again later.
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The work was withdrawn before it finished.
 class Cancelled : public Error {
  public:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "troupe/generation_options.h"
 #include "troupe/trainer.h"
 
 // Planning and measuring, with no job to run. Both write the files that the options ask for.
@@ -12,6 +13,9 @@ PlanSummary make_plan(const Model& model, const Dataset& inputs, const PipelineO
 /// Likewise for training, and the labels may be left out. Shapes alone are taken as those of a batch.
 PlanSummary make_plan(const Model& model, const Dataset& data, const PipelineOptions& options,
                       const TrainingOptions& training);
+
+/// Likewise for a Generator. The summary says how many tokens the pages hold.
+PlanSummary make_plan(const Model& model, const PipelineOptions& options, const GeneratorOptions& limits);
 
 /// Times each node and link on the devices, for PlanningFiles::save_profile. It gives tables for people.
 std::string make_profile(const Model& model, const Dataset& inputs, const PipelineOptions& options = {});

@@ -468,6 +468,7 @@ class CaseMaker {
 std::vector<Case> make_cases(std::uint64_t seed) {
   std::vector<Case> cases = CaseMaker{seed}.make();
   add_fused_cases(cases, seed);
+  add_generation_cases(cases, seed);
   return cases;
 }
 

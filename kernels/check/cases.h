@@ -31,7 +31,7 @@ struct Case {
   std::optional<double> noise;
 
   std::optional<std::size_t> overwritten;  ///< The input whose memory is the output.
-  std::optional<Sample> weight;            ///< What an Update's output starts as.
+  std::optional<Sample> weight;            ///< What the output starts as, if it is changed in place.
   std::optional<std::size_t>
       float32_from;  ///< The byte from which the output holds float32, whatever its type.
 };
@@ -40,6 +40,9 @@ std::vector<Case> make_cases(std::uint64_t seed);
 
 /// The part of them for attention, experts, boxes, chains, likelihoods and the gradients along rows.
 void add_fused_cases(std::vector<Case>& cases, std::uint64_t seed);
+
+/// The part for pages, sampling and products on packed weights.
+void add_generation_cases(std::vector<Case>& cases, std::uint64_t seed);
 
 /// An element of a dense tensor, of any type.
 double value_at(const std::byte* data, ElementType element, std::int64_t index);

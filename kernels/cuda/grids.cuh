@@ -71,6 +71,8 @@ struct Team {
   __device__ void each(std::int64_t count, Item item) const {
     for (std::int64_t i = threadIdx.x; i < count; i += blockDim.x) item(i);
   }
+
+  __device__ void synchronize() const { blockDim.x == warp_size ? __syncwarp() : __syncthreads(); }
 };
 
 /// 1 lets a kernel have all the registers that it wants. With 0, ptxas would rather spill a few than run

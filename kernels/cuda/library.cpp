@@ -13,6 +13,7 @@
 #include "kernels/cuda/library_calls/attention.h"
 #include "kernels/cuda/library_calls/convolution.h"
 #include "kernels/cuda/library_calls/query_blocks.h"
+#include "kernels/cuda/library_calls/weight_panels.h"
 #include "kernels/cuda/vendor.h"
 #include "kernels/cuda/warm_up.h"
 #include "kernels/plain_attention.h"
@@ -104,6 +105,7 @@ class GpuLibrary final : public Library {
 
   std::unique_ptr<Kernel> prepare(const Call& call) override {
     if (attention_of(call) != nullptr) return prepare_attention(call);
+    if (const std::optional<WeightPanels> panels = WeightPanels::of(call)) return prepare_parts(*panels);
     if (!is_any_of<MatMul, Convolution>(call) || call.output.bytes() == Bytes{}) return prepare_own(call);
     auto kernel =
         is_any_of<MatMul>(call) ? prepare_product(call) : follow(convolution_library_call(call), cudnn_);
@@ -125,10 +127,10 @@ class GpuLibrary final : public Library {
     return kernel;
   }
 
-  std::unique_ptr<Kernel> prepare_blocks(const QueryBlocks& blocks) {
-    auto sequence = std::make_unique<Sequence>(blocks.room);
+  std::unique_ptr<Kernel> prepare_parts(const PartList& list) {
+    auto sequence = std::make_unique<Sequence>(list.room);
     Dispatch dispatch = Dispatch::vendor;
-    for (const Part& part : blocks.parts) {
+    for (const Part& part : list.parts) {
       std::unique_ptr<Kernel> kernel = prepare(part.call);
       if (kernel->dispatch() == Dispatch::plain) dispatch = Dispatch::plain;
       sequence->append(std::move(kernel), part);
@@ -138,7 +140,7 @@ class GpuLibrary final : public Library {
 
   std::unique_ptr<Kernel> prepare_attention(const Call& call) {
     if (is_fast_) {
-      if (const std::optional<QueryBlocks> blocks = QueryBlocks::of(call)) return prepare_blocks(*blocks);
+      if (const std::optional<QueryBlocks> blocks = QueryBlocks::of(call)) return prepare_parts(*blocks);
       if (auto fused = follow(attention_library_call(call), cudnn_)) return fused;
     }
     // The plain form widens its operands. TF32 holds 16-bit ones exactly, and gets them tensor cores.

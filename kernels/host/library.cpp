@@ -53,7 +53,10 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads, bool is_pac
   const bool is_copy = is_any_of<Cast>(call) && call.inputs[0].element == call.output.element;
   if (is_copy || is_any_of<Pad, Concat, Gather, Scatter>(call)) return tune_move(call, threads);
   if (is_any_of<Unary, Binary, Select, Cast, Chain>(call)) return tune_elementwise(call, threads);
+  if (is_any_of<SampleToken>(call)) return tune_sampling(call, threads);
   if (!is_single(call.output.element)) return nullptr;
+  if (is_any_of<StorePages, PagedAttention>(call)) return tune_pages(call, threads);
+  if (is_any_of<QuantizedMatMul>(call)) return tune_quantized_product(call, threads);
   if (is_any_of<Softmax, Normalize, LogLikelihood>(call) ||
       is_any_of<SoftmaxGradient, NormalizeGradient, LogLikelihoodGradient>(call))
     return tune_rows(call, threads);

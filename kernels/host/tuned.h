@@ -23,7 +23,7 @@ class TunedKernel : public Kernel {
 };
 
 // Each takes a call of its own primitives with an output that is not empty, and gives null if it has no
-// kernel for it. But for elementwise calls and moves, the output is of a type that `is_single`.
+// kernel for it. But for elementwise calls, moves and sampling, the output is of a type that `is_single`.
 
 std::unique_ptr<TunedKernel> tune_elementwise(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_update(const Call& call, Threads threads);
@@ -34,11 +34,16 @@ std::unique_ptr<TunedKernel> tune_move(const Call& call, Threads threads);
 /// Attention and its gradient.
 std::unique_ptr<TunedKernel> tune_attention(const Call& call, Threads threads);
 
+/// StorePages and PagedAttention.
+std::unique_ptr<TunedKernel> tune_pages(const Call& call, Threads threads);
+
 /// Softmax, Normalize, LogLikelihood and their gradients.
 std::unique_ptr<TunedKernel> tune_rows(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_reduce(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_dequantize(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_grouped_product(const Call& call, Threads threads);
+std::unique_ptr<TunedKernel> tune_quantized_product(const Call& call, Threads threads);
+std::unique_ptr<TunedKernel> tune_sampling(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_pool(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads);
 

@@ -61,22 +61,24 @@ void normalize_gradient(const NormalizeGradient& settings, const float* input, c
 inline constexpr Count panel_columns = 2 * lanes;
 static_assert(panel_columns_max % panel_columns == 0);
 
-template <int Rows>
+template <int Rows, int Width = 2, bool Prefetches = false>
 HWY_NOINLINE void multiply_panel(const PanelProduct& product, const float* left, const float* right,
-                                 float* output) {
+                                 float* output, const std::byte* ahead) {
   const PanelProduct p = product;  // A copy that the stores cannot change.
-  Vector sums[2 * Rows];
-#pragma GCC unroll 12
-  for (int i = 0; i < 2 * Rows; ++i)
-    sums[i] = p.accumulates ? get(output + i / 2 * p.output_stride + i % 2 * lanes) : all(0);
+  Vector sums[Width * Rows];
+#pragma GCC unroll 24
+  for (int i = 0; i < Width * Rows; ++i)
+    sums[i] = p.accumulates ? get(output + i / Width * p.output_stride + i % Width * lanes) : all(0);
   for (Count rest = p.depth; rest > 0; --rest, left += p.left_column_stride, right += p.right_row_stride) {
-#pragma GCC unroll 12
-    for (int i = 0; i < 2 * Rows; ++i)
-      sums[i] =
-          hn::MulAdd(hn::Set(tag, left[i / 2 * p.left_row_stride]), get(right + i % 2 * lanes), sums[i]);
+    if constexpr (Prefetches) __builtin_prefetch(std::exchange(ahead, ahead + Width * sizeof(Vector)));
+#pragma GCC unroll 24
+    for (int i = 0; i < Width * Rows; ++i) {
+      const Vector factor = hn::Set(tag, left[i / Width * p.left_row_stride]);
+      sums[i] = hn::MulAdd(factor, get(right + i % Width * lanes), sums[i]);
+    }
   }
-#pragma GCC unroll 12
-  for (int i = 0; i < 2 * Rows; ++i) put(sums[i], output + i / 2 * p.output_stride + i % 2 * lanes);
+#pragma GCC unroll 24
+  for (int i = 0; i < Width * Rows; ++i) put(sums[i], output + i / Width * p.output_stride + i % Width * lanes);
 }
 
 void multiply_panels(const PanelProduct& product) {
@@ -91,8 +93,25 @@ void multiply_panels(const PanelProduct& product) {
                                     : multiply_panel<1>;
       tile(product, product.left + row * product.left_row_stride,
            product.right + panel * product.right_panel_stride,
-           product.output + row * product.output_stride + panel * panel_columns);
+           product.output + row * product.output_stride + panel * panel_columns, nullptr);
       row += rows;
+    }
+  }
+}
+
+void multiply_pages(const PanelProduct& product, const std::byte* ahead) {
+  constexpr int width = page_tokens / lanes;
+  constexpr std::array tiles{multiply_panel<1, width, true>, multiply_panel<2, width, true>,
+                             multiply_panel<3, width, true>, multiply_panel<4, width, true>,
+                             multiply_panel<5, width, true>, multiply_panel<6, width, true>};
+  for (Count column = 0; column < product.columns; column += page_tokens) {
+    const float* right = product.right + column / page_tokens * product.right_panel_stride;
+    for (Count row = 0, rows = 0; row < product.rows; row += rows) {
+      const Count rest = product.rows - row;
+      rows = rest <= tile_rows ? rest : std::min(rest / 2, tile_rows);
+      tiles[rows - 1](product, product.left + row * product.left_row_stride, right,
+                      product.output + row * product.output_stride + column,
+                      ahead + column * product.depth * sizeof(float));
     }
   }
 }

@@ -5,6 +5,16 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <utility>
+
+#include "kernels/pages.h"
+#include "kernels/portable/dequantize.h"
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 // Highway compiles this file once for each instruction set. Those of no fixed width cannot hold a tile in an
 // array, and the older ones of x86 are not worth their compile time.
@@ -182,6 +192,7 @@ void normalize(const Normalize& settings, const float* input, const float* scale
 }
 
 #include "kernels/host/vector_fusions.inc"
+#include "kernels/host/vector_quantized.inc"
 
 #undef TROUPE_OF_X
 #undef TROUPE_OF_A_B
@@ -241,7 +252,12 @@ const Vectors* table() {
                                    softmax_gradient,
                                    normalize_gradient,
                                    panel_columns,
-                                   multiply_panels};
+                                   multiply_panels,
+                                   multiply_pages,
+                                   round_row,
+                                   multiply_rounded,
+                                   multiply_unrounded,
+                                   widen_codes};
   return &vectors;
 }
 

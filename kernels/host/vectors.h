@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/host/panels.h"
+#include "kernels/host/strips.h"
 #include "kernels/portable/update.h"
 #include "kernels/primitives.h"
 
@@ -125,6 +126,22 @@ struct Vectors {
 
   Count panel_columns;
   void (*multiply_panels)(const PanelProduct& product);
+
+  /// The same with panels of `page_tokens` columns. It prefetches as much from `ahead` on as it reads.
+  void (*multiply_pages)(const PanelProduct& product, const std::byte* ahead);
+
+  /// Rounds a row to int8, for a WeightStrip. Its groups go `stride` apart.
+  void (*round_row)(const QuantizedMatMul& product, const float* row, Count depth, RoundedGroup* to,
+                    Count stride);
+
+  /// `left` is [group][row].
+  void (*multiply_rounded)(const WeightStrip& strip, const RoundedGroup* left);
+
+  /// `panel` has room for `block_depth_max` by `tile_columns` floats.
+  void (*multiply_unrounded)(const WeightStrip& strip, const float* left, Count left_stride, float* panel);
+
+  /// The codes in `count` bytes, as floats.
+  void (*widen_codes)(const std::byte* bytes, Count count, int packing, bool is_signed, float* to);
 };
 
 /// Those of the best instruction set that this processor has.

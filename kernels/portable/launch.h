@@ -27,6 +27,8 @@
 //     Value fold(std::int64_t count, Value identity, Item item, Join join) const;
 //     // Calls item(index) once for each index below `count`.
 //     void each(std::int64_t count, Item item) const;
+//     // Waits for the other members, whose stores so far can then be read.
+//     void synchronize() const;
 //   };
 namespace troupe::kernels::portable {
 

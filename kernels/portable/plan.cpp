@@ -103,19 +103,20 @@ Slide slide_of(const Window& window, const Operand& image, const Operand& result
 class Planner {
  public:
   Planner(const Call& call, std::int64_t breadth, Width width)
-      : inputs_(call.inputs),
+      : call_(call),
+        inputs_(call.inputs),
         output_(Operand::dense(call.output)),
         count_(element_count(output_.shape)),
         element_(inputs_.empty() ? output_.element : inputs_[0].element),
         breadth_(breadth),
         width_(width) {}
 
-  std::vector<Step> plan(const Call& call) && {
-    const std::optional<Chain::Link> link = as_link(call, 0);
+  std::vector<Step> plan() && {
+    const std::optional<Chain::Link> link = as_link(call_, 0);
     if (link && chains_in_octets()) {
       (*this)(Chain{{*link}});
     } else {
-      std::visit(*this, call.primitive);
+      std::visit(*this, call_.primitive);
     }
     std::erase_if(steps_, [](const Step& step) { return step.count == 0; });
     return std::move(steps_);
@@ -250,6 +251,43 @@ class Planner {
     Step& step =
         grouped.pass == GroupedMatMul::Pass::forward ? multiply_groups(grouped, rows) : sum_groups(rows);
     step.inputs[GroupedRows::order_input] = workspace_slot;
+  }
+
+  void operator()(const QuantizedMatMul& product) {
+    const PackedWeights weights{product, inputs_};
+    if (product.gives_weights) {
+      add(QuantizedWeightsWork{weights}, weights.columns * weights.words);
+      return;
+    }
+    const std::int64_t rows = output_.shape[0];
+    const bool has_addend = inputs_.size() > 4;
+    // Four warps at most, since a larger team would spend longer adding up its sums than making them.
+    add(QuantizedProductWork{weights, rows, offsets_of<2>(inputs_[0].strides), has_addend,
+                             offsets_of<2>(has_addend ? inputs_[4].strides : output_.strides)},
+        rows * divide_up<std::int64_t>(weights.columns, QuantizedProductWork::tile),
+        std::min<std::int64_t>(4 * weights.words, 1024));
+  }
+
+  void operator()(const StorePages& /*store*/) {
+    add(StorePagesWork{element_,
+                       PageLayout::of(call_),
+                       {offsets_of<3>(inputs_[0].strides), offsets_of<3>(inputs_[1].strides)}},
+        element_count(inputs_[0].shape) + element_count(inputs_[1].shape));
+  }
+
+  void operator()(const PagedAttention& attention) {
+    const AttentionParts parts{call_};
+    add(AttentionPartWork{attention, element_, PageLayout::of(call_), parts, output_.shape[1],
+                          offsets_of<3>(inputs_[0].strides), inputs_[4].strides[0]},
+        parts.queries * parts.count, AttentionParts::segment)
+        .output = workspace_slot;
+    add(AttentionMergeWork{element_, parts}, count_).inputs[0] = workspace_slot;
+  }
+
+  void operator()(const SampleToken& /*sample*/) {
+    const std::int64_t length = inputs_[0].shape[1];
+    add(SampleWork{element_, length, offsets_of<2>(inputs_[0].strides), offsets_of<2>(inputs_[2].strides)},
+        output_.shape[0], length);
   }
 
   void operator()(const MatMul& /*product*/) {
@@ -515,6 +553,7 @@ class Planner {
     return input < inputs_.size() ? inputs_[input].strides.at(0) : 0;
   }
 
+  const Call& call_;
   const std::vector<Operand>& inputs_;
   Operand output_;
   std::int64_t count_;
@@ -539,7 +578,7 @@ Buffers Step::bind(const Arguments& arguments) const {
 }
 
 std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width) {
-  std::vector<Step> steps = Planner(call, breadth, width).plan(call);
+  std::vector<Step> steps = Planner(call, breadth, width).plan();
   for (const Call& finish : epilogue_of(call)) {
     for (Step& step : plan(finish, breadth, width)) {
       step.inputs[0] = output_slot;
@@ -553,6 +592,7 @@ std::vector<Step> plan(const Call& call, std::int64_t breadth, Width width) {
 Bytes workspace_bytes(const Call& call) {
   if (attention_of(call) != nullptr) return plain_attention_workspace(call, workspace_bytes);
   if (std::holds_alternative<Sort>(call.primitive)) return call.output.bytes();
+  if (is_any_of<PagedAttention>(call)) return AttentionParts{call}.workspace();
   if (is_any_of<GroupedMatMul>(call))
     return TensorType{ElementType::int64, {2, call.inputs[0].shape[0]}}.bytes();
   const auto* reduce = std::get_if<Reduce>(&call.primitive);

@@ -11,8 +11,11 @@
 #include "kernels/portable/folds.h"
 #include "kernels/portable/grouped.h"
 #include "kernels/portable/indexing.h"
+#include "kernels/portable/pages.h"
+#include "kernels/portable/quantized.h"
 #include "kernels/portable/random.h"
 #include "kernels/portable/row_rules.h"
+#include "kernels/portable/sampling.h"
 #include "kernels/portable/suppression.h"
 #include "kernels/portable/update.h"
 #include "kernels/portable/width.h"
@@ -27,7 +30,8 @@ using AnyWork =
                  RowWork<NormalizeGradientRule>, RowWork<LogLikelihoodRule>, RowWork<AttentionWeightsRule>,
                  ChainWork, MatMulWork, ConvolutionWork, WeightGradientWork, PoolWork, DequantizeWork,
                  UpdateWork, SuppressWork, DropoutWork, GroupedProductWork<Form::items>,
-                 GroupedProductWork<Form::rows>, GroupedGradientWork>;
+                 GroupedProductWork<Form::rows>, GroupedGradientWork, QuantizedProductWork,
+                 QuantizedWeightsWork, StorePagesWork, AttentionPartWork, AttentionMergeWork, SampleWork>;
 
 /// Names one of a launch's Arguments: an input by its number, or one of these.
 using Slot = int;

@@ -88,6 +88,8 @@ struct SerialTeam {
   TROUPE_HOST_DEVICE void each(std::int64_t count, Item item) const {
     for (std::int64_t i = 0; i < count; ++i) item(i);
   }
+
+  TROUPE_HOST_DEVICE void synchronize() const {}
 };
 
 template <class T, class Team, class Item>

@@ -1,10 +1,18 @@
 #pragma once
 
+#include "graph/decoder/batch_graph.h"
 #include "pipeline/compile/layout/program.h"
 #include "pipeline/compile/program_cache.h"
 #include "troupe/precision.h"
 
 namespace troupe::pipeline {
+
+/// What a program of generation is for.
+struct BatchProgram {
+  graph::BatchShape shape;
+  std::int64_t context = 0;
+  std::int64_t page_count = 0;
+};
 
 /// What another rank needs, beside the plan and the job's own settings, to compile some programs again.
 struct CompileRequest {
@@ -14,6 +22,7 @@ struct CompileRequest {
   Precision precision = Precision::model;  ///< A saved plan or a checkpoint may have settled it.
   bool is_alone = false;                   ///< No other request is ever under way with it.
   std::vector<SharedProgram> programs;
+  std::optional<BatchProgram> generation;  ///< In place of all the above.
 };
 
 /// How other ranks come by a pipeline's programs and first state.

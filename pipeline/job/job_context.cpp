@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/log.h"
 #include "graph/onnx/onnx.h"
 #include "memory/devices.h"
 #include "model/composed_model.h"
@@ -64,11 +65,36 @@ PlanSummary JobContext::summary_of(const Report& report) const {
   PlanSummary summary{.micro_batches = static_cast<int>(report.micro_batches),
                       .devices = report.fit.needs(),
                       .seconds = report.fit.seconds,
+                      .cache_tokens = report.generation ? report.generation->cache_tokens : 0,
                       .text = plan_table(report),
                       .notes = planner_io.notes()};
   for (int stage = 0; stage < report.fit.plan.stage_count(); ++stage)
     summary.first_nodes.push_back(first_node_of(stage, report.fit.plan, *model));
   return summary;
+}
+
+std::jthread JobContext::watch_devices(std::function<void(std::vector<Device>)> set_devices) {
+  if (options.devices_file.empty()) return {};
+  return std::jthread{[this, set_devices = std::move(set_devices)](const std::stop_token& stop) {
+    try {
+      while (!stop.stop_requested()) {
+        std::this_thread::sleep_for(DevicesFile::settling_time);
+        devices_file.look(set_devices);
+      }
+    } catch (const Error& error) {
+      log::warning("the file of devices is no longer followed: {}", error.what());
+    }
+  }};
+}
+
+void follow_inference(const Model& model, const PipelineOptions& options,
+                      FollowerSetup (*set_up)(const std::shared_ptr<const graph::Model>&,
+                                              const PipelineOptions&, const PlannerHints&)) {
+  const std::shared_ptr<const graph::Model> composed = compose(ModelDefinition::of(model), false);
+  Membership{Membership::Part::follower, *composed, options, nullptr}.follow([&] {
+    std::string notes;
+    return set_up(composed, options, read_measurements(options.planning, *composed, notes));
+  });
 }
 
 PipelineOptions without_ranks(PipelineOptions options) {

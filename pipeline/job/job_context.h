@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "model/file_guard.h"
 #include "pipeline/job/devices_file.h"
 #include "pipeline/job/membership.h"
@@ -21,6 +23,9 @@ struct JobContext : Immovable {
 
   PlanSummary summary_of(const Report& report) const;
 
+  /// A thread that passes on each new list in the file of devices, if the options name one.
+  std::jthread watch_devices(std::function<void(std::vector<Device>)> set_devices);
+
   std::shared_ptr<const graph::Model> model;
   modeling::FileGuard files;
   Membership membership;
@@ -29,6 +34,11 @@ struct JobContext : Immovable {
   PipelineOptions options;  ///< With the devices as the user listed them, and with what a saved plan settles.
   std::optional<ObservationFiles> observation_files;  ///< Absent once they are written or given up.
 };
+
+/// Runs the stages of a rank other than 0, for a job that does not train.
+void follow_inference(const Model& model, const PipelineOptions& options,
+                      FollowerSetup (*set_up)(const std::shared_ptr<const graph::Model>&,
+                                              const PipelineOptions&, const PlannerHints&));
 
 /// The options for planning or measuring, which this process does alone.
 PipelineOptions without_ranks(PipelineOptions options);

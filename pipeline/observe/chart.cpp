@@ -109,9 +109,10 @@ Chart measured_chart(std::span<const Span* const> spans) {
   Chart chart{std::vector<Chart::Row>(plan.devices.size())};
   for (const Span* span : spans) {
     if (span->kind != Command::Kind::run) continue;
-    chart.rows[plan.rank_of(span->stage())].bars.push_back({span->stage(), span->task().pass,
-                                                            span->micro_batch, seconds(span->interval.start),
-                                                            seconds(span->interval.end)});
+    const TraceContext& context = *span->trace_context;
+    chart.rows[plan.rank_of(span->stage())].bars.push_back(
+        {span->stage(), span->task().pass, context.generates() ? context.number : span->micro_batch,
+         seconds(span->interval.start), seconds(span->interval.end), context.kind});
   }
   for (auto row = chart.rows.begin(); const std::vector<Level>& levels : memory_in_use(spans)) {
     for (const auto& [time, held] : levels) row->memory.emplace_back(seconds(time), held.total().count());
@@ -129,6 +130,7 @@ Chart predicted_chart(const Plan& plan, std::span<const SharedProgram> programs)
   const Timeline timeline = simulate(schedule, costs);
 
   const auto shared_plan = std::make_shared<const Plan>(plan);
+  const auto context = std::make_shared<const TraceContext>();
   std::deque<Span> spans;
   const auto add = [&](const SharedProgram& program, int task, int micro_batch, double start,
                        double seconds) {
@@ -136,7 +138,7 @@ Chart predicted_chart(const Plan& plan, std::span<const SharedProgram> programs)
       using Clock = std::chrono::steady_clock;
       return Clock::time_point{std::chrono::round<Clock::duration>(std::chrono::duration<double>{since})};
     };
-    spans.push_back({nullptr,
+    spans.push_back({context,
                      shared_plan,
                      program,
                      Command::Kind::run,

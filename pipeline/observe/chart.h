@@ -13,6 +13,7 @@ struct Chart {
     std::int64_t micro_batch = 0;
     double start = 0;
     double end = 0;
+    TraceContext::Kind kind = TraceContext::Kind::request;
   };
 
   struct Row {

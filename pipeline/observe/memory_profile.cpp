@@ -10,6 +10,8 @@ namespace {
 constexpr std::int64_t listings_max = 200'000;
 
 std::string name_of_state(const StateTensor& tensor, const graph::Model& model) {
+  if (tensor.key.kind == StateKey::Kind::pages)
+    return fmt::format("pages of attention {}", tensor.key.number);
   const std::string& name = model.parameters[tensor.key.parameter].name;
   switch (tensor.key.kind) {
     case StateKey::Kind::weight:
@@ -18,9 +20,8 @@ std::string name_of_state(const StateTensor& tensor, const graph::Model& model) 
                  : fmt::format("{} as {}", name, to_string(tensor.type.element));
     case StateKey::Kind::gradient:
       return fmt::format("gradient of {} in {}", name, model.nodes[tensor.key.number].name);
-    case StateKey::Kind::moment: return fmt::format("moment {} of {}", tensor.key.number, name);
+    default: return fmt::format("moment {} of {}", tensor.key.number, name);
   }
-  broken("state is of three kinds");
 }
 
 std::string name_of_entry(const TensorMap::Entry& entry, const graph::Model& model) {

@@ -14,6 +14,14 @@ using PageData = nlohmann::ordered_json;
 /// More would be too narrow to see, and slow to draw.
 constexpr std::size_t served_micro_batches_max = 1024;
 
+/// A place among the passes of page.js.
+int colour_of(const Chart::Bar& bar) {
+  constexpr int update = 4;
+  if (bar.kind == TraceContext::Kind::prompt) return update + 1;
+  if (bar.kind == TraceContext::Kind::decode) return update + 2;
+  return bar.pass ? static_cast<int>(*bar.pass) : update;
+}
+
 /// Numbers come in flat lists, and times as millionths of the chart's length, to keep a large page small.
 PageData chart_data(const Chart& chart) {
   const double length = chart.length();
@@ -22,9 +30,7 @@ PageData chart_data(const Chart& chart) {
   for (const Chart::Row& row : chart.rows) {
     std::vector<std::int64_t> bars;
     for (const Chart::Bar& bar : row.bars) {
-      constexpr int update = 4;
-      bars.insert(bars.end(), {tick(bar.start), tick(bar.end),
-                               bar.pass ? static_cast<int>(*bar.pass) : update, bar.stage, bar.micro_batch});
+      bars.insert(bars.end(), {tick(bar.start), tick(bar.end), colour_of(bar), bar.stage, bar.micro_batch});
     }
     PageData memory = PageData::array();
     for (const auto& [time, held] : row.memory) {
@@ -122,7 +128,9 @@ std::string to_html(const Report& report, const Recording& recording, std::strin
   const Chart shown = spans.empty() ? predicted : measured_chart(spans);
 
   PageData data{{"title", title},
-                {"kind", trains ? "training" : "inference"},
+                {"kind", trains              ? "training"
+                         : report.generation ? "generation"
+                                             : "inference"},
                 {"schedule", trains ? schedule.name : ""},
                 {"microBatches", schedule.micro_batch_count},
                 {"predicted", chart_data(predicted)},
@@ -133,6 +141,10 @@ std::string to_html(const Report& report, const Recording& recording, std::strin
   }
   add_layout(report, plan, shown, data);
   add_history(report, data);
+  if (report.generation) {
+    data["cacheTokens"] = report.generation->cache_tokens;
+    if (report.measured) data["generatedTokens"] = report.generation->counts.generated_tokens;
+  }
   return filled_template(data);
 }
 

@@ -50,6 +50,11 @@ std::string memory_table(const Fit& fit) {
 }  // namespace
 
 std::string plan_table(const Report& report) {
+  if (const auto& generation = report.generation) {
+    return fmt::format("The pages hold {}, for up to {} of up to {} each\n\n{}\n{}",
+                       counted(generation->cache_tokens, "token"), counted(generation->sequences, "sequence"),
+                       generation->context, stages_table(report), memory_table(report.fit));
+  }
   return fmt::format(
       "{}{}, about {:.3g} s {}\n\n{}\n{}",
       report.training ? fmt::format("Schedule {}, ", printable(report.fit.plan.schedule.name)) : "",

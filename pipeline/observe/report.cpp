@@ -96,6 +96,18 @@ std::string to_json(const Report& report) {
     for (const auto& [step, loss] : report.training->evaluations)
       json["evaluations"].push_back({{"step", step}, {"loss", loss}});
   }
+  if (report.generation) {
+    json["max_context"] = report.generation->context;
+    json["cache_tokens"] = report.generation->cache_tokens;
+  }
+  if (report.generation && report.measured) {
+    const TokenCounts& counts = report.generation->counts;
+    json["prompt_tokens"] = counts.prompt_tokens;
+    json["generated_tokens"] = counts.generated_tokens;
+    json["cached_prompt_tokens"] = counts.cached_prompt_tokens;
+    json["preemptions"] = counts.preemptions;
+    json["first_token_seconds"] = report.generation->first_token_seconds;
+  }
   if (report.measured) {
     Json& rebalances = json["rebalances"] = Json::array();
     for (const Rebalance& rebalance : report.measured->rebalances) {

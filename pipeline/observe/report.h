@@ -6,6 +6,7 @@
 
 #include "pipeline/plan/serving.h"
 #include "pipeline/runtime/stage/stage_actor.h"
+#include "troupe/statistics.h"
 
 namespace troupe::pipeline {
 
@@ -28,6 +29,14 @@ struct Report {
     std::vector<std::pair<std::int64_t, double>> evaluations;  ///< The steps done, and the loss.
   };
 
+  struct Generation {
+    std::int64_t context = 0;
+    std::int64_t cache_tokens = 0;
+    std::int64_t sequences = 0;
+    TokenCounts counts;
+    std::vector<double> first_token_seconds;  ///< By row of a file.
+  };
+
   const graph::Model* model = nullptr;
   Fit fit;
   std::int64_t micro_batches = 1;
@@ -35,6 +44,7 @@ struct Report {
   std::vector<SharedProgram> programs;  ///< For the page: each micro-batch's, and then any update's.
   std::optional<Measured> measured;
   std::optional<Training> training;
+  std::optional<Generation> generation;
 
   Report(const graph::Model& described, Fit planned, const std::set<StateTensor>& state,
          std::int64_t micro_batch_count);

@@ -14,15 +14,16 @@ class MigrationPlanner {
   MigrationPlanner(const StatePlacement& before, const StatePlacement& after) {
     const std::vector<int> place_of_rank = list_places(before.devices, after.devices);
     std::map<StateKey, Pending> by_key;
-    for (const auto& [key, rank, size] : before.tensors) {
-      by_key[key].leaving.push_back(add_copy(rank, size));
+    for (const auto& [key, rank, size, contents] : before.tensors) {
+      by_key[key].leaving.push_back(add_copy({rank, size}));
       held_[rank] += size;
     }
-    for (const auto& [key, rank, size] : after.tensors) {
+    for (const auto& [key, rank, size, contents] : after.tensors) {
       const auto known = by_key.find(key);
-      result_.heirs.push_back(known != by_key.end()
-                                  ? std::optional{find_copy(known->second, place_of_rank[rank], size)}
-                                  : std::nullopt);
+      result_.heirs.push_back(
+          known != by_key.end()
+              ? std::optional{find_copy(known->second, {place_of_rank[rank], size, contents})}
+              : std::nullopt);
     }
     for (auto& [key, pending] : by_key) open(std::move(pending));
   }
@@ -58,18 +59,20 @@ class MigrationPlanner {
     return place_of_rank;
   }
 
-  int add_copy(int place, Bytes size) {
-    result_.copies.push_back({place, size});
+  int add_copy(const MigrationPlan::Copy& copy) {
+    result_.copies.push_back(copy);
     return static_cast<int>(result_.copies.size()) - 1;
   }
 
   int place_of(int copy) const { return result_.copies[copy].place; }
 
-  int find_copy(Pending& pending, int place, Bytes size) {
-    const auto there = std::ranges::find(pending.leaving, place, [this](int copy) { return place_of(copy); });
+  int find_copy(Pending& pending, const MigrationPlan::Copy& wanted) {
+    const auto there = std::ranges::find_if(pending.leaving, [&](int copy) {
+      return place_of(copy) == wanted.place && result_.copies[copy].size == wanted.size;
+    });
     if (there == pending.leaving.end()) {
-      result_.moved += size;
-      return pending.wanted.emplace_back(add_copy(place, size));
+      result_.moved += wanted.contents;
+      return pending.wanted.emplace_back(add_copy(wanted));
     }
     pending.staying = *there;
     pending.leaving.erase(there);
@@ -87,7 +90,7 @@ class MigrationPlanner {
   std::optional<int> place_without_room(const Pending& pending) const {
     std::map<int, Bytes> arriving;
     for (const int copy : pending.wanted) {
-      const auto [place, size] = result_.copies[copy];
+      const auto [place, size, contents] = result_.copies[copy];
       arriving[place] += size;
       if (held_[place] + arriving[place] > *result_.places[place].capacity) return place;
     }
@@ -109,14 +112,15 @@ class MigrationPlanner {
     });
     ensure(in_the_way != pending_.end(), "the new plan's state fits its devices");
     int& source = in_the_way->leaving.back();
-    const int spilled = add_copy(static_cast<int>(result_.places.size()) - 1, result_.copies[source].size);
+    MigrationPlan::Copy parked = result_.copies[in_the_way->wanted.front()];
+    parked.place = static_cast<int>(result_.places.size()) - 1;
+    const int spilled = add_copy(parked);
     add_step({spilled, std::exchange(source, spilled), true});
   }
 
   void add_step(const MigrationPlan::Step& step) {
-    const Bytes size = result_.copies[step.source].size;
-    if (step.destination) held_[place_of(*step.destination)] += size;
-    if (step.frees_source) held_[place_of(step.source)] -= size;
+    if (step.destination) held_[place_of(*step.destination)] += result_.copies[*step.destination].size;
+    if (step.frees_source) held_[place_of(step.source)] -= result_.copies[step.source].size;
     result_.steps.push_back(step);
   }
 

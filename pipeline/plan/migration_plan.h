@@ -19,6 +19,7 @@ struct StatePlacement {
     StateKey key;
     int rank = 0;
     Bytes size;
+    Bytes contents = size;  ///< What is worth moving, from its start. Only then may its size change.
   };
 
   std::vector<Device> devices;
@@ -30,6 +31,7 @@ struct MigrationPlan {
   struct Copy {
     int place = 0;
     Bytes size;
+    Bytes contents = size;
   };
 
   struct Step {
@@ -51,8 +53,8 @@ struct MigrationPlan {
   Bytes moved;
 };
 
-/// No device ever holds more than the larger of its two capacities. A tensor that stays on its device is not
-/// copied.
+/// No device ever holds more than the larger of its two capacities. A tensor that keeps its device and its
+/// size is not copied.
 MigrationPlan plan_migration(const StatePlacement& before, const StatePlacement& after);
 
 }  // namespace troupe::pipeline

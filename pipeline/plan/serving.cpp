@@ -51,16 +51,6 @@ std::vector<double> predict_busy_seconds(const Executable& executable, const Pla
   return busy;
 }
 
-Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
-                              const Plan& plan, const PlannerHints& hints) {
-  Executable executable{.batch_split = batch_split, .is_alone = hints.serves_once};
-  for (const Dataflow& flow : flows)
-    executable.programs.push_back(executable.is_alone ? compile_alone(flow, plan, batch_split.count())
-                                                      : compile(flow, plan));
-  executable.seconds = predict_seconds(executable, plan);
-  return executable;
-}
-
 /// Joined requests share the time that goes to launches and to reading weights. That gains little once their
 /// own work takes several times as long, and the first of them waits for the last.
 std::int64_t rows_worth_joining(const Executable& executable, const Plan& plan) {
@@ -82,18 +72,9 @@ std::int64_t rows_worth_joining(const Executable& executable, const Plan& plan) 
       std::min(requests * static_cast<double>(executable.batch_split.batch.rows), rows_max))));
 }
 
-/// The executable alone, beside the state that the devices hold already.
-Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state) {
-  Deployment alone{.state = std::move(state), .rings = SlotRings{plan}};
-  alone.add(executable);
-  return {plan, alone.memory(plan), executable.seconds, predict_busy_seconds(executable, plan)};
-}
-
 io::StoredTensors enlarged(const graph::Model& model, io::StoredTensors inputs, const Shapes& max_shapes) {
   // What an earlier round has given holds for its own shapes alone.
-  if (std::ranges::any_of(inputs,
-                          [](const auto& entry) { return entry.first.starts_with(graph::carried_prefix); }))
-    return inputs;
+  if (graph::is_later_round(inputs)) return inputs;
   for (const auto& [name, shape] : max_shapes) {
     const auto input = std::ranges::find(model.inputs, name, &graph::ModelInput::name);
     if (input == model.inputs.end())
@@ -115,6 +96,42 @@ void check_within(const io::StoredTensors& inputs, const Shapes& max_shapes) {
 }
 
 }  // namespace
+
+Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
+                              const Plan& plan, const PlannerHints& hints) {
+  Executable executable{.batch_split = batch_split, .is_alone = hints.serves_once};
+  for (const Dataflow& flow : flows)
+    executable.programs.push_back(executable.is_alone ? compile_alone(flow, plan, batch_split.count())
+                                                      : compile(flow, plan));
+  executable.seconds = predict_seconds(executable, plan);
+  return executable;
+}
+
+Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state) {
+  Deployment alone{.state = std::move(state), .rings = SlotRings{plan}};
+  alone.add(executable);
+  return {plan, alone.memory(plan), executable.seconds, predict_busy_seconds(executable, plan)};
+}
+
+std::optional<Fit> choose_serving_cuts(const graph::Model& model, const PipelineOptions& options,
+                                       const PlannerHints& hints, const Dataflow& flow,
+                                       const Fitter::Measure& measure, std::size_t size, bool is_hasty) {
+  std::vector<int> ranks(options.devices.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const Plan draft = hints.draft(options.devices, inference_schedule(ranks, 1));
+  if (!hints.stages.empty()) return measure(hints.with_saved_stages(draft, model, flow));
+
+  const CutSearch search{flow,
+                         {.node_count = static_cast<graph::Origin>(model.nodes.size()),
+                          .required = find_cuts(model, flow, options.cuts, draft.stage_count()),
+                          .device = draft.devices.front(),
+                          .nodes = model.nodes}};
+  Fitter fitter{search, draft, Recomputation::none, measure, size};
+  std::optional<Fit> fit = fitter.propose();
+  if (is_hasty || (fit && fit->fits())) return fit;
+  if (Fit tightest = fitter.tightest(); !fit || tightest.is_better_than(*fit)) fit = std::move(tightest);
+  return fitter.polish(*std::move(fit));
+}
 
 std::set<int> Executable::stages_with(std::string_view name, bool is_input) const {
   std::set<int> stages;
@@ -251,16 +268,6 @@ ServingPlanner::Candidate ServingPlanner::try_count(const BatchSplitter& splitte
 }
 
 Plan ServingPlanner::choose_cuts(const BatchSplit& batch_split, std::span<const Dataflow> flows) const {
-  std::vector<int> ranks(options_.devices.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  const Plan draft = hints_.draft(options_.devices, inference_schedule(ranks, 1));
-  if (!hints_.stages.empty()) return hints_.with_saved_stages(draft, *model_, flows.front());
-
-  const CutSearch search{flows.front(),
-                         {.node_count = static_cast<graph::Origin>(model_->nodes.size()),
-                          .required = find_cuts(*model_, flows.front(), options_.cuts, draft.stage_count()),
-                          .device = draft.devices.front(),
-                          .nodes = model_->nodes}};
   // Requests follow each other, so cuts are judged by their slowest stage.
   const auto measure = [&](const Plan& plan) {
     const Executable executable = compile_executable(batch_split, flows, plan, hints_);
@@ -268,11 +275,9 @@ Plan ServingPlanner::choose_cuts(const BatchSplit& batch_split, std::span<const 
     fit.seconds = std::ranges::max(stage_seconds(*executable.programs.front(), plan, true));
     return fit;
   };
-  Fitter fitter{search, draft, Recomputation::none, measure, flows.size() * flows.front().operations.size()};
-  std::optional<Fit> fit = fitter.propose();
-  if (fit && fit->fits()) return std::move(fit->plan);
-  if (Fit tightest = fitter.tightest(); !fit || tightest.is_better_than(*fit)) fit = std::move(tightest);
-  return fitter.polish(*std::move(fit)).plan;
+  return choose_serving_cuts(*model_, options_, hints_, flows.front(), measure,
+                             flows.size() * flows.front().operations.size())
+      ->plan;
 }
 
 /// Keeps the executables that were used lately, as far as they fit beside the new one.

@@ -27,6 +27,20 @@ struct Executable {
   std::set<int> stages_with(std::string_view name, bool is_input) const;
 };
 
+/// `flows` are by series.
+Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
+                              const Plan& plan, const PlannerHints& hints);
+
+/// The executable alone, beside the state that the devices hold already.
+Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state);
+
+/// The cuts with the least time for the slowest stage, or else those that come closest to fitting. `measure`
+/// lays a plan out, and `flow` has the costs. If it is `hasty`, it gives up unless the estimates find cuts.
+std::optional<Fit> choose_serving_cuts(const graph::Model& model, const PipelineOptions& options,
+                                       const PlannerHints& hints, const Dataflow& flow,
+                                       const Fitter::Measure& measure, std::size_t size,
+                                       bool is_hasty = false);
+
 /// What the devices hold in order to serve some executables.
 struct Deployment {
   std::vector<SharedProgram> programs;

@@ -100,7 +100,8 @@ void LocalWorkers::handle(worker_messages::Migrate& migration) {
     DetachedState& elsewhere = detached_.emplace_back(DetachedState{stage});
     for (const auto& [key, size] : sizes) elsewhere.pieces[key].size = size;
   }
-  const Bytes moved = migrate(detached_, plan(), migration.after, migration.state, setup_.exchange.get());
+  const Bytes moved = migrate(detached_, plan(), migration.after, migration.state, migration.used_pages,
+                              setup_.exchange.get());
   const WorkerMap next{migration.after, setup_.exchange};
   std::erase_if(detached_,
                 [&](const DetachedState& state) { return !next.is_here(next.of_stage(state.stage)); });

@@ -54,7 +54,7 @@ void Scheduler::receive(scheduler_messages::Replace& replace) {
       range->emplace(trace::Label{"rebalance", trace::Activity::rebalance});
   }});
   latest_plan_ = replace.plan;
-  enqueue(moving(*workers_, std::move(replace.plan), replace.installation.programs,
+  enqueue(moving(*workers_, std::move(replace.plan), replace.installation.programs, replace.used_pages,
                  [moved](Bytes bytes) { *moved = bytes; }));
   enqueue(Barrier{[this](const Completion& /*completion*/) { publish_plan(); }});
   load(std::move(replace.installation));

@@ -19,6 +19,8 @@ struct Replace {
 
   /// If it is set, it changes a waiting invocation so that it goes on under the new plan, or returns false.
   std::function<bool(Submission&)> redirect;
+
+  std::int64_t used_pages = 0;  ///< Those from the first on whose contents must move.
 };
 
 struct Submit {

@@ -37,9 +37,9 @@ Barriers loading(WorkerGroup& workers, Installation installation) {
 
 /// The old workers leave nothing behind but their state, so the move has all the room that there is.
 Barriers moving(WorkerGroup& workers, Plan plan, const std::vector<SharedProgram>& programs,
-                actors::Address<Bytes> moved) {
+                std::int64_t used_pages, actors::Address<Bytes> moved) {
   const auto migration = std::make_shared<worker_messages::Migrate>(
-      worker_messages::Migrate{{}, std::move(plan), {}, std::move(moved)});
+      worker_messages::Migrate{{}, std::move(plan), {}, std::move(moved), used_pages});
   for (const SharedProgram& program : programs)
     migration->state.insert(program->state.begin(), program->state.end());
   const auto note = [migration, mutex = std::make_shared<std::mutex>()](StateSizes sizes) {

@@ -25,7 +25,7 @@ Barriers loading(WorkerGroup& workers, Installation installation);
 
 /// Starts the workers of another plan, with the state that `programs` need. Loading must follow.
 Barriers moving(WorkerGroup& workers, Plan plan, const std::vector<SharedProgram>& programs,
-                actors::Address<Bytes> moved);
+                std::int64_t used_pages, actors::Address<Bytes> moved);
 
 /// Has every device give back what it holds. Devices that have been aborted need no disconnecting.
 Barriers closing(WorkerGroup& workers, bool disconnects);

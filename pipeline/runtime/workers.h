@@ -29,6 +29,7 @@ struct Migrate {
   Plan after;
   std::set<StateTensor> state;
   actors::Address<Bytes> moved;  ///< If it is set, it gets the bytes that changed device.
+  std::int64_t used_pages = 0;
 };
 
 }  // namespace worker_messages

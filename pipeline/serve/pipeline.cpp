@@ -56,8 +56,8 @@ Tensors ready_on_gpus(const Tensors& tensors) {
 class Pipeline::Implementation {
  public:
   Implementation(const Model& model, PipelineOptions options) : context_(model, std::move(options), nullptr) {
-    if (!context_.options.devices_file.empty())
-      watcher_ = std::jthread{[this](const std::stop_token& stop) { follow_devices_file(stop); }};
+    watcher_ = context_.watch_devices(
+        [this](std::vector<Device> devices) { server_.set_devices(std::move(devices)); });
   }
 
   /// A callback may be submitting, so the server goes only once callbacks know not to.
@@ -200,16 +200,6 @@ class Pipeline::Implementation {
       callbacks_.post([error, callback = std::move(request.callback)] { callback(error, {}); });
   }
 
-  void follow_devices_file(const std::stop_token& stop) try {
-    while (!stop.stop_requested()) {
-      std::this_thread::sleep_for(pipeline::DevicesFile::settling_time);
-      context_.devices_file.look(
-          [&](std::vector<Device> devices) { server_.set_devices(std::move(devices)); });
-    }
-  } catch (const Error& error) {
-    log::warning("the file of devices is no longer followed: {}", error.what());
-  }
-
   void write_observations() {
     std::optional<pipeline::ObservationFiles>& files = context_.observation_files;
     if (!files || !files->wants_any() || !server_.has_plan()) return;
@@ -251,12 +241,7 @@ void Pipeline::follow(const std::filesystem::path& onnx_file, const PipelineOpti
 }
 
 void Pipeline::follow(const Model& model, const PipelineOptions& options) {
-  const std::shared_ptr<const graph::Model> composed = compose(modeling::ModelDefinition::of(model), false);
-  pipeline::Membership{pipeline::Membership::Part::follower, *composed, options, nullptr}.follow([&] {
-    std::string notes;
-    return pipeline::serving_follower(composed, options,
-                                      pipeline::read_measurements(options.planning, *composed, notes));
-  });
+  pipeline::follow_inference(model, options, pipeline::serving_follower);
 }
 
 Pipeline::~Pipeline() = default;

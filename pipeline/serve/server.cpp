@@ -215,6 +215,7 @@ Rebalancer::Proposal Server::proposal_of(ServingPlanner successor) {
 FollowerSetup serving_follower(const std::shared_ptr<const graph::Model>& model,
                                const PipelineOptions& options, const PlannerHints& hints) {
   return {model, options.observation, [=](const CompileRequest& request, const Plan& plan) {
+            if (request.generation) refuse("rank 0 generates, so this rank must follow a Generator");
             return ServingPlanner::recompile(model, options, hints, request, plan);
           }};
 }

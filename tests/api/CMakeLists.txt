@@ -1,6 +1,6 @@
 find_package(Boost CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
-set(libraries troupe_serve troupe_train troupe_test_models Boost::headers spdlog::spdlog)
+set(libraries troupe_generate troupe_train troupe_test_models Boost::headers spdlog::spdlog)
 if(TROUPE_CUDA_FOUND)
   troupe_test(api LIBRARIES ${libraries} troupe_gpu_double)
 else()

@@ -24,6 +24,7 @@ thread_local Warp* own_warp;
 thread_local std::barrier<>* own_block;
 
 void __syncthreads() { own_block->arrive_and_wait(); }
+void __syncwarp() { own_warp->barrier.arrive_and_wait(); }
 
 std::uint32_t __shfl_sync(unsigned /*mask*/, std::uint32_t word, int lane) {
   own_warp->words.at(threadIdx.x % 32) = word;
@@ -116,6 +117,23 @@ TEST(Grids, GiveEveryMemberOfATeamTheWholeFold) {
   expect_rows_folded(1, 3, 32);
   expect_rows_folded(3, 777, 64);
   expect_rows_folded(1, 1100, 128);
+}
+
+TEST(Grids, LetMembersReadEachOthersStoresOnceTheyHaveSynchronized) {
+  for (const std::int64_t length : {40, 600}) {
+    std::vector<std::int64_t> stored(4 * length);
+    std::vector<std::int64_t> reversed(stored.size());
+    const auto row = [&](const Team& team, std::int64_t index) {
+      team.each(length, [&](std::int64_t i) { stored.at(index * length + i) = i; });
+      team.synchronize();
+      team.each(length, [&](std::int64_t i) {
+        reversed.at(index * length + i) = stored.at((index + 1) * length - 1 - i);
+      });
+    };
+    run_grid(row_grid(4, length), [&] { apply_rows(4, row); });
+    for (std::int64_t place = 0; place < std::ssize(stored); ++place)
+      ASSERT_EQ(reversed[place], length - 1 - place % length);
+  }
 }
 
 }  // namespace

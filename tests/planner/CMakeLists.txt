@@ -1,5 +1,5 @@
 find_package(nlohmann_json CONFIG REQUIRED)
-troupe_test(planner LIBRARIES troupe_cli troupe_serve troupe_train troupe_train troupe_onnx troupe_observe troupe_test_models formula_models
+troupe_test(planner LIBRARIES troupe_cli troupe_generate troupe_train troupe_onnx troupe_observe troupe_test_models formula_models
                               nlohmann_json::nlohmann_json)
 target_compile_definitions(planner_test PRIVATE PLANNER_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/data")
 

@@ -1,6 +1,6 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 set(gpus $<IF:$<BOOL:${TROUPE_CUDA_FOUND}>,troupe_gpu_double,troupe_gpu_absent>)
-troupe_test(seeing LIBRARIES troupe_cli troupe_serve troupe_train troupe_serve troupe_train troupe_test_models nlohmann_json::nlohmann_json ${gpus})
+troupe_test(seeing LIBRARIES troupe_cli troupe_generate troupe_train troupe_test_models nlohmann_json::nlohmann_json ${gpus})
 target_compile_definitions(seeing_test PRIVATE CLI_FIXTURES="${PROJECT_SOURCE_DIR}/tests/cli/data"
                                                $<$<BOOL:${TROUPE_CUDA_FOUND}>:TROUPE_CUDA_DOUBLE>)
 

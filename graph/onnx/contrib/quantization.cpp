@@ -31,7 +31,9 @@ Results matmul_n_bits(const Call& call) {
           ? unpack_codes(reshape(*given, {columns, divide_up<std::int64_t>(blocks, packing)}), packing,
                          blocks)
           : reshape(*given, scales.shape());
-  return matmul(call[0], swap_axes(dequantize(codes, scales, zero_points, {1, block}), 0, 1),
+  constexpr std::int64_t int8_accuracy = 4;
+  const Blocks along_depth{1, block, call.integer("accuracy_level", 0) == int8_accuracy};
+  return matmul(call[0], swap_axes(dequantize(codes, scales, zero_points, along_depth), 0, 1),
                 call.optional(5));
 }
 

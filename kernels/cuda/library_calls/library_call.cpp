@@ -7,6 +7,7 @@
 #include "kernels/cuda/library_calls/attention.h"
 #include "kernels/cuda/library_calls/convolution.h"
 #include "kernels/cuda/library_calls/query_blocks.h"
+#include "kernels/cuda/library_calls/weight_panels.h"
 #include "kernels/epilogue.h"
 #include "kernels/plain_attention.h"
 #include "kernels/portable/plan.h"
@@ -51,6 +52,8 @@ Bytes workspace_bytes(const Call& call) {
     return std::max(blocks ? blocks->workspace() : room_for(attention_library_call(call)),
                     plain_attention_workspace(call, workspace_bytes, plain_scores_max));
   }
+  if (const std::optional<WeightPanels> panels = WeightPanels::of(call))
+    return panels->workspace_with(workspace_bytes);
   // The portable kernel stands in if the library has no algorithm.
   const Bytes own = portable::workspace_bytes(call);
   // The fast library call only ever adds to the other's room.

@@ -158,7 +158,7 @@ std::pair<BatchSplit, std::vector<Dataflow>> BatchSplitter::divide(std::int64_t 
 }
 
 graph::Graph BatchSplitter::complete(graph::Graph fused) const {
-  return graph::absorb_rounding(graph::autocast(std::move(fused), precision_), precision_);
+  return graph::complete_for_inference(std::move(fused), precision_);
 }
 
 graph::Graph BatchSplitter::lower_part(const graph::Binding& binding) const {

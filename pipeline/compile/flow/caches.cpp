@@ -31,18 +31,6 @@ std::int64_t token_rows(const graph::Model& model, const io::StoredTensors& inpu
   return 1;
 }
 
-/// The first free axis has the rows. There is none unless a second one can be empty.
-std::optional<Shape> empty_shape(const graph::ModelInput& cache, std::int64_t rows) {
-  if (!cache.dimensions) return std::nullopt;
-  const auto is_free = [](const graph::ModelInput::Dimension& dimension) { return !dimension.size; };
-  const bool has_free_rows = std::ranges::count_if(*cache.dimensions, is_free) > 1;
-  Shape shape;
-  std::int64_t next_free = has_free_rows ? rows : 0;
-  for (const auto& [size, label] : *cache.dimensions)
-    shape.push_back(size ? *size : std::exchange(next_free, 0));
-  return element_count(shape) == 0 ? std::optional{shape} : std::nullopt;
-}
-
 }  // namespace
 
 void supply_caches(const graph::Model& model, io::StoredTensors& inputs) {
@@ -60,7 +48,7 @@ void supply_caches(const graph::Model& model, io::StoredTensors& inputs) {
       const Shape shape(input.dimensions ? input.dimensions->size() : 0, 1);
       inputs.try_emplace(input.name, supplied(Tensor::of<bool>(shape, {has_tokens})));
     } else if (is_cache(input.name) && !is_given) {
-      if (const auto shape = empty_shape(input, rows))
+      if (const auto shape = input.empty_shape(rows))
         inputs[input.name] = supplied(Tensor{{input.element, *shape}});
     }
   }

@@ -3,6 +3,7 @@
 #include "base/elements.h"
 #include "kernels/attention.h"
 #include "kernels/contracts.h"
+#include "kernels/pages.h"
 #include "kernels/routine.h"
 
 namespace troupe::pipeline {
@@ -30,7 +31,27 @@ double attention_multiply_adds(const kernels::Call& call, const kernels::Attenti
   return elements_in({sizes.batch, sizes.heads, sizes.queries}) * elements_in({seen_by_middle_query, depth});
 }
 
+/// How long the sequences are is not known, so this takes a usual length.
+Cost paged_attention_cost(const kernels::Call& call) {
+  constexpr std::int64_t usual_length = 256;
+  const kernels::PageLayout layout = kernels::PageLayout::of(call);
+  const Shape& tables = call.inputs[4].shape;
+  const std::int64_t window = std::get<kernels::PagedAttention>(call.primitive).window;
+  const std::int64_t keys =
+      std::min({usual_length, tables[1] * kernels::page_tokens / 2, window > 0 ? window : usual_length});
+  const double for_each_head = elements_in({keys, layout.key_size + layout.value_size});
+  return {2 * for_each_head * elements_in({call.output.shape[0], call.output.shape[1]}),
+          for_each_head * elements_in({tables[0], layout.key_heads}) *
+              static_cast<double>(byte_width(call.output.element)),
+          1};
+}
+
 double multiply_adds(const kernels::Call& call) {
+  if (const auto* product = std::get_if<kernels::QuantizedMatMul>(&call.primitive)) {
+    constexpr double int8_speedup = 3;
+    return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape[1]) /
+           (product->may_round_left ? int8_speedup : 1);
+  }
   if (const auto* attention = kernels::attention_of(call)) return attention_multiply_adds(call, *attention);
   if (call.routine) return call.routine->operations / 2;
   if (std::holds_alternative<kernels::MatMul>(call.primitive)) {
@@ -54,6 +75,7 @@ double share_read(const kernels::Call& call, const kernels::Operand& input) {
 }  // namespace
 
 Cost cost_of(const kernels::Call& call) {
+  if (kernels::is_any_of<kernels::PagedAttention>(call)) return paged_attention_cost(call);
   const auto written = static_cast<double>(call.output.bytes().count());
   Cost cost{.matrix_operations = 2 * multiply_adds(call), .bytes_moved = written, .launches = 1};
   // Gathers and scatters touch only the rows that they are told to, however large the table.
@@ -61,6 +83,8 @@ Cost cost_of(const kernels::Call& call) {
     cost.bytes_moved += written;
   } else if (std::holds_alternative<kernels::Scatter>(call.primitive)) {
     cost.bytes_moved = 3 * distinct_bytes(call.inputs[2]);
+  } else if (std::holds_alternative<kernels::StorePages>(call.primitive)) {
+    cost.bytes_moved = 2 * (distinct_bytes(call.inputs[0]) + distinct_bytes(call.inputs[1]));
   } else {
     for (const kernels::Operand& input : call.inputs)
       cost.bytes_moved += distinct_bytes(input) * share_read(call, input);

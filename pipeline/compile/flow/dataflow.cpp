@@ -115,6 +115,11 @@ class DataflowMaker {
     if (const auto* parameter = node.as<graph::Parameter>()) {
       return add_buffer({node.type, StateKey::of_weight(parameter->index, node.type.element)});
     }
+    if (const auto* store = node.as<kernels::StorePages>()) {
+      View pages = add_buffer({node.type, StateKey{.kind = StateKey::Kind::pages, .number = store->layer}});
+      write(*store, inputs_of(node), pages, tag);
+      return pages;
+    }
     if (const auto* primitive = node.as<kernels::Primitive>()) {
       return compute(*primitive, inputs_of(node), node.type, tag);
     }

@@ -59,18 +59,21 @@ Instrumentation::Instrumentation(const graph::Model& model, const Observation& o
 Dataflow Instrumentation::flow(const Lowering& lower, graph::Binding binding,
                                const graph::Completion& complete) const {
   if (!is_asked_for()) return make_dataflow(complete(graph::fuse(lower(binding))));
-  NodeNotes notes{.dumped = dumped_};
-  binding.signatures = &notes.signatures;
+  std::vector<graph::Signature> signatures;
+  binding.signatures = &signatures;
   graph::Graph lowered = lower(binding);
-  Dataflow flow;
-  if (std::ranges::find(watched_, true) == watched_.end()) {
-    flow = make_dataflow(complete(graph::fuse(graph::prune(std::move(lowered)))));
-  } else {
-    graph::ProbedGraph probed = graph::add_probes(std::move(lowered), notes.signatures, watched_, complete);
-    flow = probed_flow(probed);
-    notes.probes = std::move(probed.probes);
-  }
-  flow.notes = std::make_shared<const NodeNotes>(std::move(notes));
+  graph::ProbedGraph probed =
+      std::ranges::find(watched_, true) == watched_.end()
+          ? graph::ProbedGraph{complete(graph::fuse(graph::prune(std::move(lowered))))}
+          : graph::add_probes(std::move(lowered), signatures, watched_, complete);
+  return flow(std::move(probed), std::move(signatures));
+}
+
+Dataflow Instrumentation::flow(graph::ProbedGraph probed, std::vector<graph::Signature> signatures) const {
+  Dataflow flow = probed.is_added.empty() ? make_dataflow(probed.graph) : probed_flow(probed);
+  if (is_asked_for())
+    flow.notes = std::make_shared<const NodeNotes>(
+        NodeNotes{std::move(signatures), std::move(probed.probes), dumped_});
   return flow;
 }
 

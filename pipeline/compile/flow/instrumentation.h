@@ -28,6 +28,12 @@ class Instrumentation {
   /// The dataflow of `complete(fuse(lower(binding)))`, with notes and probes.
   Dataflow flow(const Lowering& lower, graph::Binding binding, const graph::Completion& complete) const;
 
+  /// By model node, whether to probe it. It may be empty.
+  const std::vector<bool>& watched() const { return watched_; }
+
+  /// For a graph that has those probes already.
+  Dataflow flow(graph::ProbedGraph probed, std::vector<graph::Signature> signatures = {}) const;
+
  private:
   std::vector<bool> dumped_;
   std::vector<bool> watched_;

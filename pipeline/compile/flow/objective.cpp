@@ -7,6 +7,7 @@
 #include "graph/differentiate.h"
 #include "graph/fuse.h"
 #include "graph/precision.h"
+#include "graph/quantized.h"
 #include "pipeline/compile/flow/precision.h"
 #include "pipeline/compile/flow/recomputation.h"
 #include "pipeline/compile/flow/splitting.h"
@@ -86,7 +87,8 @@ Dataflow Objective::flow(const BatchLoss& loss, const Examples& examples, std::i
     return loss.prepare(lower_micro_batch(*model_, binding), binding);
   };
   const auto complete = [&](graph::Graph graph) {
-    graph = loss.complete(graph::autocast(std::move(graph), precision_, trained_), rows);
+    graph = graph::autocast(graph::dequantize_at_readers(std::move(graph)), precision_, trained_);
+    graph = loss.complete(std::move(graph), rows);
     if (!evaluating)
       graph = graph::spare_padding_rows(graph::differentiate(std::move(graph), trained_), padding_rows_);
     return graph::absorb_rounding(std::move(graph), precision_);

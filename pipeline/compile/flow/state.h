@@ -9,12 +9,13 @@ namespace troupe::pipeline {
 
 /// Names a tensor that outlasts a micro-batch. The name holds under any plan.
 struct StateKey {
-  enum class Kind : std::uint8_t { weight, gradient, moment };
+  enum class Kind : std::uint8_t { weight, gradient, moment, pages };
 
   Kind kind = Kind::weight;
   graph::ParameterIndex parameter = 0;
 
-  /// Of a gradient, the model node whose use it sums; of a moment, which one; of a weight, see `of_weight`.
+  /// Of a gradient, the model node whose use it sums; of a moment or of pages, which one; of a weight, see
+  /// `of_weight`.
   std::int32_t number = 0;
 
   /// A weight may be held in 16 bits as well as in full. Training changes, and saves, the one in full.
@@ -24,6 +25,7 @@ struct StateKey {
 
   memory::Use use() const {
     if (kind == Kind::weight) return memory::Use::weights;
+    if (kind == Kind::pages) return memory::Use::pages;
     return kind == Kind::gradient ? memory::Use::gradients : memory::Use::optimizer_state;
   }
 

@@ -12,6 +12,8 @@ const passes = [
   { letter: "W", name: "weight gradient", colour: "#e0a526" },
   { letter: "B", name: "backward", colour: "#1f8a8a" },
   { letter: "U", name: "update", colour: "#9b6fd6" },
+  { letter: "P", name: "prompt", colour: "#e07b39" },
+  { letter: "D", name: "decode", colour: "#2a9d8f" },
 ];
 const ink = { text: "#1c2430", faint: "#667080", grid: "#e6e9ee", idle: "#f1f3f6", alert: "#d9480f" };
 
@@ -282,16 +284,18 @@ function lossChart({ firstStep, losses, evaluations }) {
 function showSummary() {
   document.title = `${data.title} · troupe`;
   fill("title", data.title);
-  const kind = { training: "Training", inference: "Inference", schedule: "A simulated schedule" }[data.kind];
+  const kind = { training: "Training", inference: "Inference", generation: "Generation", schedule: "A simulated schedule" }[data.kind];
   const facts = [data.measured || abstract ? kind : `${kind}, as planned`, counted(data.devices.length, abstract ? "rank" : "device"),
     data.stages && counted(data.stages.length, "stage"), counted(data.microBatches, "micro-batch", "micro-batches"), data.schedule];
   fill("subtitle", facts.filter((fact) => fact && fact !== data.title).join(" · "));
 
   const figure = (value, caption) => fill("figures", element("div", {}, element("b", {}, value), element("small", {}, caption)));
-  figure(timeText(shown.length), `${data.kind === "inference" ? "in all" : "for a step"}${data.measured || abstract ? "" : ", predicted"}`);
+  figure(timeText(shown.length), `${["inference", "generation"].includes(data.kind) ? "in all" : "for a step"}${data.measured || abstract ? "" : ", predicted"}`);
   figure(percent(shown.busy / shown.length / shown.rows.length || 0), "of the devices' time is work");
   if (abstract) figure(sizeText(greatest(shown.rows.map((row) => row.peak))), "micro-batches held at most");
   else figure(percent(greatest(data.devices.map((device, rank) => (device.reserved ?? shown.rows[rank].peak) / device.capacity))), "of the fullest device's memory");
+  if (data.cacheTokens) figure(String(data.cacheTokens), "tokens fit in the pages");
+  if (data.generatedTokens) figure(String(data.generatedTokens), "tokens were generated");
   if (data.training) figure(`${rounded(data.training.losses[0])} → ${rounded(data.training.losses.at(-1))}`, `loss over ${counted(data.training.losses.length, "step")}`);
 }
 

@@ -39,8 +39,10 @@ struct Command {
   trace::Label label() const;
 };
 
-/// An action is named as in schedule files: "2F0".
-trace::Label label_of(const Program& program, Command::Kind kind, int index, std::int64_t micro_batch);
+/// An action is named as in schedule files: "2F0". In generation, P stands for a prompt and D for a decode,
+/// and the micro-batches are counted from the start.
+trace::Label label_of(const Program& program, Command::Kind kind, int index, std::int64_t micro_batch,
+                      const TraceContext& trace_context);
 
 struct Commands {
   std::vector<Command> commands;

@@ -14,12 +14,15 @@ struct TraceLevel {
 
 /// An invocation as profilers, traces and dumps know it.
 struct TraceContext {
-  enum class Kind : std::uint8_t { request, step, evaluation };
+  /// A micro-batch of generation is a `prompt` if it has any tokens of one.
+  enum class Kind : std::uint8_t { request, step, evaluation, prompt, decode };
 
   Kind kind = Kind::request;
-  std::int64_t number = 0;  ///< A step's. The Observer numbers the other kinds.
+  std::int64_t number = 0;  ///< The Observer numbers requests and evaluations.
   std::string tag;          ///< The caller's name for a request.
   TraceLevel trace_level;   ///< The Observer decides it.
+
+  bool generates() const { return kind == Kind::prompt || kind == Kind::decode; }
 
   /// The tag, or else "step 3".
   std::string title() const;

@@ -48,14 +48,15 @@ class StateMover : Immovable {
         });
       return;
     }
-    if (arrives && frees_source && is_on_host(source) && is_on_host(*destination)) {
+    if (arrives && frees_source && is_on_host(source) && is_on_host(*destination) &&
+        copies_[source].size == copies_[*destination].size) {
       copies_[*destination] = std::move(copies_[source]);  // Host devices divide one memory between them.
       return;
     }
     if (destination && !(arrives && is_on_host(*destination)))
       repack(copies_[source].memory.get(), copies_[source].packing, {});
     if (arrives) carry(source, *destination);
-    if (destination && !arrives) ship(source, processes_[*destination]);
+    if (destination && !arrives) ship(source, *destination);
     if (frees_source) {
       visit(source);
       copies_[source].memory.reset();
@@ -79,7 +80,7 @@ class StateMover : Immovable {
   }
 
   void carry(int source, int destination) {
-    const Bytes size = migration_.copies[source].size;
+    const Bytes size = migration_.copies[destination].contents;
     std::span<const std::byte> bytes{copies_[source].memory.get(), size.count()};
     memory::Allocation on_host;
     if (!is_on_host(source)) {
@@ -95,17 +96,17 @@ class StateMover : Immovable {
     copies_[destination].packing = copies_[source].packing;
   }
 
-  void ship(int source, int rank) {
+  void ship(int source, int destination) {
+    const int rank = processes_[destination];
     visit(source).download(
-        {copies_[source].memory.get(), migration_.copies[source].size.count()},
+        {copies_[source].memory.get(), migration_.copies[destination].contents.count()},
         [&](std::size_t /*offset*/, std::span<const std::byte> part) { exchange_->write(rank, part); });
   }
 
   void fill(int copy, const memory::ByteSource& source) {
-    const Bytes size = migration_.copies[copy].size;
     memory::Backend& backend = visit(copy);
-    copies_[copy].memory = backend.allocate(size);
-    backend.upload({copies_[copy].memory.get(), size.count()}, source);
+    copies_[copy].memory = backend.allocate(migration_.copies[copy].size);
+    backend.upload({copies_[copy].memory.get(), migration_.copies[copy].contents.count()}, source);
   }
 
   const MigrationPlan& migration_;
@@ -118,7 +119,7 @@ class StateMover : Immovable {
 }  // namespace
 
 Bytes migrate(std::vector<DetachedState>& detached, const Plan& before, const Plan& after,
-              const std::set<StateTensor>& state, links::Exchange* exchange) {
+              const std::set<StateTensor>& state, std::int64_t used_pages, links::Exchange* exchange) {
   std::ranges::sort(detached, {}, &DetachedState::stage);
   StatePlacement held{before.devices};
   std::vector<DetachedState::Piece> old_copies;
@@ -129,8 +130,11 @@ Bytes migrate(std::vector<DetachedState>& detached, const Plan& before, const Pl
     }
   }
   StatePlacement needed{after.devices};
-  for (const auto& [stage, key, type] : state)
+  for (const auto& [stage, key, type] : state) {
     needed.tensors.push_back({key, after.rank_of(stage), memory::aligned(type.bytes())});
+    if (key.kind == StateKey::Kind::pages)
+      needed.tensors.back().contents = Bytes{type.bytes().count() / type.shape[0] * used_pages};
+  }
 
   const MigrationPlan migration = plan_migration(held, needed);
   StateMover mover{migration, std::move(old_copies), exchange};

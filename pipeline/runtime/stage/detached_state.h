@@ -33,10 +33,11 @@ struct StateSizes {
 
 /// Replaces the detached state of `before`'s stages with what `after`'s need of it for `state`, in the order
 /// of the stages. Nothing else may be using the devices. Returns the bytes that changed device.
+/// The number of pages may change, and only the first `used_pages` keep their contents.
 ///
 /// With an exchange, every rank makes the same call, and has the memory of its own stages' detached state
 /// alone.
 Bytes migrate(std::vector<DetachedState>& detached, const Plan& before, const Plan& after,
-              const std::set<StateTensor>& state, links::Exchange* exchange);
+              const std::set<StateTensor>& state, std::int64_t used_pages, links::Exchange* exchange);
 
 }  // namespace troupe::pipeline

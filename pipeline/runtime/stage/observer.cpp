@@ -6,7 +6,7 @@
 namespace troupe::pipeline {
 
 std::string TraceContext::title() const {
-  constexpr std::array kinds{"request", "step", "evaluation"};
+  constexpr std::array kinds{"request", "step", "evaluation", "prompt", "decode"};
   return tag.empty() ? fmt::format("{} {}", kinds.at(static_cast<std::size_t>(kind)), number) : tag;
 }
 
@@ -44,7 +44,8 @@ actors::Completion Observer::attend(TraceContext& trace_context) {
   Open& open = open_[next_serial_];
   open.label = {trace_context.title(), trace::Activity::job, caller, trace_context.number};
   // A step is queued while the one before it runs, so its range waits for that one's end.
-  if (trace_context.kind == TraceContext::Kind::request || open_.size() == 1) open.range.emplace(open.label);
+  if (trace_context.kind == TraceContext::Kind::request || trace_context.generates() || open_.size() == 1)
+    open.range.emplace(open.label);
   return actors::make_completion([this, serial = next_serial_++] { end(serial); });
 }
 

@@ -26,7 +26,7 @@ struct Span {
 
   const Task& task() const { return program->tasks[index]; }
   const Transfer& transfer() const { return program->transfers[index]; }
-  trace::Label label() const { return label_of(*program, kind, index, micro_batch); }
+  trace::Label label() const { return label_of(*program, kind, index, micro_batch, *trace_context); }
 
   /// Whose command it was: a stage, or the caller.
   int stage() const {

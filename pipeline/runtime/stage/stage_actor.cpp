@@ -195,6 +195,8 @@ void StageActor::load_state(const StateTensor& tensor, const StateSource& source
   const memory::Buffer& buffer = state_[tensor.key].buffer =
       share().allocator.allocate({tensor.key.use(), memory::aligned(size)});
   state_footprint_[tensor.key.use()] += buffer.size();
+  // No page is read before it is written, and a host lends its memory only then.
+  if (tensor.key.kind == StateKey::Kind::pages) return;
   if (const memory::ByteSource read = source(tensor)) {
     device_.resources().backend->upload(buffer.bytes().first(size.count()), read);
   } else {

@@ -1,0 +1,1 @@
+troupe_library(generate PUBLIC troupe_serve)
