@@ -28,7 +28,7 @@ SAMPLE_RATES = {"piper": 22050, "kokoro": 24000}
 
 
 def open_reference(path: Path, handed_over: str | None) -> onnxruntime.InferenceSession:
-    """Keeps ONNX Runtime from rounding the activations of MatMulNBits to int8, which troupe never does."""
+    """Keeps ONNX Runtime from rounding the activations of MatMulNBits to int8, as --precision fp32 does."""
     model = onnx.load(path)
     levels = [one for node in model.graph.node for one in node.attribute if one.name == "accuracy_level"]
     for level in levels:
@@ -72,6 +72,7 @@ class Trial:
         self.session = open_reference(model, source.handed_over)
         self.inputs, self.outputs = scratch / "in.npz", scratch / "out.npz"
         chosen = [f"--outputs={output.name}" for output in self.session.get_outputs() if source.handed_over]
+        chosen.append(f"--precision={source.precision}")
         self.flags = ["run", model, "--input", self.inputs, "--output", self.outputs, *chosen, "--devices"]
 
     def compare(self, step: str, inputs: Arrays) -> Arrays:

@@ -161,6 +161,7 @@ class Published:
     tolerance: float = 1e-4
     comparable: Callable[[Arrays], Arrays] = dict
     handed_over: str | None = None  # An inner tensor that is compared too. Both runtimes go on from troupe's.
+    precision: str = "model"
 
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -180,7 +181,7 @@ MODELS = {
         "cpu@110MiB",
     ),
     "smollm2": Published(SMOL, genai("fp32"), prompt, "cpu@256MiB"),
-    "smollm2-int4": Published(SMOL, genai("int4"), prompt, "cpu@64MiB"),
+    "smollm2-int4": Published(SMOL, genai("int4"), prompt, "cpu@64MiB", precision="fp32"),
     "ssdlite": Published("torchvision", ssdlite, image, "cpu@24MiB", 1e-3, by_label),
     "mixtral": Published("transformers", mixtral, small_tokens, "cpu@8MiB"),
     "piper": Published("rhasspy/piper-voices", download(PIPER_VOICE), piper_phonemes, "cpu@64MiB", 1e-3),

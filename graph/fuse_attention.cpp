@@ -20,6 +20,7 @@ struct Scores {
     Value value;
     double factor = 1;
     std::optional<bool> keeps;
+    Shape shape;  ///< That the scores had where it was applied.
 
     /// In a row that it fills whole, such a term makes the weights equal, which no addend does.
     bool fills_finitely() const { return keeps && std::isfinite(factor); }
@@ -42,8 +43,9 @@ std::optional<std::pair<Value, double>> as_multiple(Value x) {
   return std::nullopt;
 }
 
-bool is_plain_product(Value x) {
-  return x.node().as<kernels::MatMul>() && x.node().inputs.size() == 2 && x.rank() >= 3;
+/// A model whose heads share their keys may multiply them all as one tall matrix.
+bool is_plain_product(Value x, bool may_be_tall) {
+  return x.node().as<kernels::MatMul>() && x.node().inputs.size() == 2 && (x.rank() >= 3 || may_be_tall);
 }
 
 /// Keys or values with each head once, if they repeat their heads.
@@ -68,9 +70,9 @@ class AttentionFuser {
       : rewriter_(rewriter), masks_(masks), root_(root), first_(root.node().origin) {}
 
   std::optional<Value> fuse() {
-    const std::optional<Value> softmax = softmax_behind(undropped(root_.input(0)));
+    const std::optional<Value> softmax = softmax_behind(undropped(ungrouped(root_.input(0))));
     const std::optional<Scores> scores = softmax ? read_scores(softmax->input(0), terms_max) : std::nullopt;
-    if (!scores) return std::nullopt;
+    if (!scores || scores->product.shape() != root_.input(0).shape()) return std::nullopt;
     if (scores->terms.size() > 1 && std::ranges::any_of(scores->terms, &Scores::Term::fills_finitely))
       return std::nullopt;
 
@@ -102,6 +104,16 @@ class AttentionFuser {
 
   bool is_private(Value x) const { return rewriter_.readers(x) == 1; }
 
+  bool is_proved_later() const { return masks_ == nullptr; }
+
+  /// Before any reshapes that keep the rows whole. A mask would have to be copied to follow them, so they
+  /// count only if it is never computed.
+  Value ungrouped(Value x) const {
+    while (is_proved_later() && x.node().as<Reshape>() && is_private(x) && x.input(0).rank() > 0 && x.input(0).size(-1) == x.size(-1))
+      x = x.input(0);
+    return x;
+  }
+
   /// Takes a Dropout off the weights, into `dropout_`.
   Value undropped(Value weights) {
     if (!weights.node().as<kernels::Select>() || uniform_number(weights.input(2)) != 0 ||
@@ -130,8 +142,12 @@ class AttentionFuser {
   }
 
   std::optional<Scores> read_scores(Value x, int depth) const {
+    x = ungrouped(x);
     if (depth < 0 || !is_private(x)) return std::nullopt;
-    if (is_plain_product(x)) return Scores{x};
+    // Some models keep a hidden score from becoming minus infinity.
+    if (is_proved_later() && is(x, BinaryFunction::maximum) && uniform_number(x.input(1)).value_or(0) <= -kernels::hiding_gap)
+      return read_scores(x.input(0), depth - 1);
+    if (is_plain_product(x, is_proved_later())) return Scores{x};
     if (x.node().as<kernels::Cast>()) return read_widened_scores(x.input(0), depth - 1);
     if (const auto multiple = as_multiple(x)) {
       std::optional<Scores> scores = read_scores(multiple->first, depth - 1);
@@ -156,8 +172,9 @@ class AttentionFuser {
       std::optional<Scores> scores = read_scores(x.input(first + side), depth - 1);
       if (!scores) continue;
       scores->terms.push_back(
-          selects ? Scores::Term{unbroadcast(x.input(0)), masks_ != nullptr ? filler : -HUGE_VAL, side == 0}
+          selects ? Scores::Term{unbroadcast(x.input(0)), is_proved_later() ? -HUGE_VAL : filler, side == 0}
                   : Scores::Term{unbroadcast(other)});
+      scores->terms.back().shape = x.shape();
       return scores;
     }
     return std::nullopt;
@@ -224,7 +241,7 @@ class AttentionFuser {
   /// The sum of the terms, in the builder that `place` finds values in.
   Value mask_of(const Scores& scores, const std::function<Value(Value)>& place) const {
     std::optional<Value> total;
-    for (const auto& [old, factor, keeps] : scores.terms) {
+    for (const auto& [old, factor, keeps, shape] : scores.terms) {
       Value term = place(old);
       if (keeps) {
         const Value open = scalar(term.builder(), root_.element(), 0);
@@ -233,13 +250,14 @@ class AttentionFuser {
       } else if (factor != 1) {
         term = term * factor;
       }
+      if (shape != scores.product.shape()) term = reshape(broadcast_to(term, shape), scores.product.shape());
       accumulate(total, term);
     }
     return total.value();
   }
 
   std::optional<std::int64_t> diagonal_of(const Scores& scores) const {
-    if (scores.terms.empty() || masks_ == nullptr) return std::nullopt;
+    if (scores.terms.empty() || is_proved_later()) return std::nullopt;
     const Value mask = mask_of(scores, [&](Value old) { return Value{masks_->builder(), old.index()}; });
     return masks_->diagonal_of(mask, scores.product.size(-2), scores.product.size(-1));
   }
@@ -259,7 +277,7 @@ Graph fuse_attention(Graph graph, Masks masks) {
   if (std::ranges::none_of(graph.nodes, is_softmax)) return graph;
   const auto reader = masks == Masks::any ? std::make_unique<MaskReader>(graph) : nullptr;
   return Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
-    return is_plain_product(old) ? AttentionFuser{rewriter, reader.get(), old}.fuse() : std::nullopt;
+    return is_plain_product(old, !reader) ? AttentionFuser{rewriter, reader.get(), old}.fuse() : std::nullopt;
   });
 }
 
