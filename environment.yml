@@ -11,6 +11,7 @@ dependencies:
   - cmake>=3.25
   - ninja
   - ccache
+  - mold
   - cereal
   - cli11
   - fmt

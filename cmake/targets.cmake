@@ -31,6 +31,7 @@ function(troupe_test name)
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
+  target_compile_options(${name}_test PRIVATE -Og)  # The work is the library's, and this level compiles fastest.
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   if(arg_CONCURRENCY)
     set_tests_properties(${name} PROPERTIES LABELS concurrency)

@@ -7,7 +7,7 @@ function(troupe_example source expected)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE troupe::troupe)
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # The work is the library's.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)  # The work is the library's.
   add_test(NAME example_${name} COMMAND ${name} ${ARGN})
   set_tests_properties(example_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
 endfunction()
@@ -25,7 +25,7 @@ set_tests_properties(example_serve_onnx example_chain_models example_finetune_on
 # tests/ranks/mpi runs it under mpirun.
 add_executable(across_ranks across_ranks.cpp)
 target_link_libraries(across_ranks PRIVATE troupe::troupe)
-target_compile_options(across_ranks PRIVATE -O0)
+target_compile_options(across_ranks PRIVATE -Og)
 
 if(TROUPE_CUDA_KERNELS)
   troupe_example(cuda_stage.cu "{0, 0\\.25, 1}")

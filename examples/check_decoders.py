@@ -6,7 +6,7 @@ pip install -r examples/requirements.txt
 python examples/check_decoders.py
 """
 
-import argparse
+import itertools
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import torch
 import transformers
 
 import command
+import exports
 from check_architectures import EXPORTERS, FirstOutput
 from command import Checks
 
@@ -123,26 +124,24 @@ def check(checks: Checks, model: Path, prompts: Path, devices: str = "cpu,cpu,cp
     checks.expect(same == expected.size, f"{claim} gives {same} of the {expected.size} tokens of transformers")
 
 
+def check_small(checks: Checks, name: str, exporter: str, folder: Path) -> None:
+    if not (folder / "prompts.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        model = make_model(name)
+        export_plain(model, exporter, folder / "model.onnx")
+        save_answers(model, folder)
+    check(checks, folder / "model.onnx", folder / "prompts.npz")
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = exports.make_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=ARCHITECTURES, default=list(ARCHITECTURES))
     parser.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=list(EXPORTERS))
-    parser.add_argument("--folder", type=Path, help="keeps the exports here, and reuses those that it finds")
     options = parser.parse_args()
 
     checks = Checks()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.models:
-            for exporter in options.exporters:
-                folder = (options.folder or Path(scratch)) / f"{name}-{exporter}"
-                if not (folder / "prompts.npz").exists():
-                    folder.mkdir(parents=True, exist_ok=True)
-                    model = make_model(name)
-                    export_plain(model, exporter, folder / "model.onnx")
-                    save_answers(model, folder)
-                check(checks, folder / "model.onnx", folder / "prompts.npz")
+    for name, exporter in itertools.product(options.models, options.exporters):
+        check_small(checks, name, exporter, options.folder / f"small-{name}-{exporter}")
     checks.exit()
 
 

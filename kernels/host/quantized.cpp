@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "base/elements.h"
 #include "kernels/host/blocks.h"
@@ -20,7 +19,7 @@ class QuantizedProductKernel final : public TunedKernel {
         columns_(call.output.shape[1]),
         depth_(call.inputs[0].shape[1]),
         blocks_(call.inputs[2].shape[1]),
-        band_(even_part(rows_, product_.may_round_left ? 24 : 96, 1)) {}
+        band_(std::min(rows_, even_part(rows_, product_.may_round_left ? 32 : 96, 4))) {}
 
   Bytes workspace() const override {
     return Bytes{sizeof(float) * (left_floats() + scratch_floats() * threads_.count())};
@@ -49,6 +48,13 @@ class QuantizedProductKernel final : public TunedKernel {
   std::int64_t groups() const { return depth_ / QuantizedMatMul::group; }
   std::int64_t code_bytes() const { return depth_ / product_.packing; }
 
+  bool is_signed() const { return inputs_[1].element == ElementType::int8; }
+
+  /// The vector loops take whole strips of unsigned codes, in whole words.
+  bool copies_codes(std::int64_t count) const {
+    return count < width || inputs_[1].strides[0] % 4 != 0 || is_signed();
+  }
+
   Matrix input(const Arguments& arguments, std::size_t number) const {
     const Operand& operand = inputs_[number];
     return {arguments.inputs[number], operand.element, operand.strides[0], operand.strides[1]};
@@ -63,9 +69,9 @@ class QuantizedProductKernel final : public TunedKernel {
   /// The scales, the zero points and those widened; a band's sums; a panel; and a copy of the codes. Before
   /// those, it holds a widened row.
   std::int64_t scratch_floats() const {
-    const bool copies_codes = columns_ % width != 0 || inputs_[1].strides[0] % 4 != 0;
+    const std::int64_t last_count = (columns_ - 1) % width + 1;
     return std::max(depth_, width * (3 * blocks_ + 1 + band_) + panel_floats() +
-                                (copies_codes ? width * code_bytes() / 4 : 0));
+                                (copies_codes(last_count) ? width * code_bytes() / 4 : 0));
   }
 
   std::int64_t panel_floats() const {
@@ -102,30 +108,34 @@ class QuantizedProductKernel final : public TunedKernel {
     WeightStrip strip{.codes = codes.data,
                       .code_stride = codes.row_stride,
                       .packing = product_.packing,
-                      .is_signed = codes.element == ElementType::int8,
                       .groups = groups(),
                       .groups_in_block = product_.block / QuantizedMatMul::group,
                       .scales = scratch,
                       .zero_points = scratch + blocks_ * width,
                       .next_scales = scales.from(width, 0).data};
+    if (is_first)
+      Lookahead{codes.data, WeightStrip::lead_bytes, 0, 1}.prefetch_lines(WeightStrip::lead_bytes);
     transpose_settings(scales, count, blocks_, scratch);
     if (!is_floating(zero_points.element))
       zero_points = widened(zero_points, count, scratch + 2 * blocks_ * width);
     strip.zero_stride = zero_points.column_stride != 0 ? width : 0;
-    if (is_first || zero_points.row_stride != 0 || strip.zero_stride != 0)
-      transpose_settings(zero_points, count, strip.zero_stride != 0 ? blocks_ : 1, scratch + blocks_ * width);
+    if (!is_first && zero_points.row_stride == 0 && strip.zero_stride == 0) return strip;
+    const std::int64_t blocks = strip.zero_stride != 0 ? blocks_ : 1;
+    float* zeros = scratch + blocks_ * width;
+    transpose_settings(zero_points, count, blocks, zeros);
+    for (std::int64_t i = 0; is_signed() && i < blocks * width; ++i)
+      zeros[i] += product_.packing == 2 ? 8 : 128;
     return strip;
   }
 
   Matrix widened(const Matrix& packed, std::int64_t count, float* to) const {
     const std::int64_t bytes = inputs_[3].shape[1];
     const std::int64_t stride = bytes * product_.packing;
-    const bool is_signed = inputs_[1].element == ElementType::int8;
     if (packed.row_stride == bytes && packed.column_stride == 1) {
-      vectors_.widen_codes(packed.data, count * bytes, product_.packing, is_signed, to);
+      vectors_.widen_codes(packed.data, count * bytes, product_.packing, is_signed(), to);
     } else {
       for (std::int64_t i = 0; i < count * bytes; ++i) {
-        vectors_.widen_codes(packed.from(i / bytes, i % bytes).data, 1, product_.packing, is_signed,
+        vectors_.widen_codes(packed.from(i / bytes, i % bytes).data, 1, product_.packing, is_signed(),
                              to + i * product_.packing);
       }
     }
@@ -137,10 +147,14 @@ class QuantizedProductKernel final : public TunedKernel {
     WeightStrip strip = strip_at(arguments, column, is_first, scratch);
     strip.sums = scratch + width * (3 * blocks_ + 1);
     float* panel = strip.sums + width * band_;
-    if (count < width || strip.code_stride % 4 != 0) {
+    if (copies_codes(count)) {
       auto* copy = reinterpret_cast<std::byte*>(panel + panel_floats());
-      for (std::int64_t i = 0; i < count; ++i)
-        std::memcpy(copy + i * code_bytes(), strip.codes + i * strip.code_stride, code_bytes());
+      const auto signs = static_cast<std::byte>(!is_signed() ? 0 : product_.packing == 2 ? 0x88 : 0x80);
+      for (std::int64_t i = 0, length = code_bytes(); i < count; ++i) {
+        const std::byte* from = strip.codes + i * strip.code_stride;
+#pragma omp simd
+        for (std::int64_t byte = 0; byte < length; ++byte) copy[i * length + byte] = from[byte] ^ signs;
+      }
       strip.codes = copy;
       strip.code_stride = code_bytes();
     }

@@ -20,10 +20,12 @@ struct RoundedGroup {
 struct WeightStrip {
   static constexpr std::int64_t columns = 64;
 
-  const std::byte* codes = nullptr;  ///< Each column's lie as in the file.
+  /// How far ahead of its reading the codes are prefetched, at least.
+  static constexpr std::int64_t lead_bytes = 4096;
+
+  const std::byte* codes = nullptr;  ///< Unsigned. Each column's lie as in the file.
   std::int64_t code_stride = 0;
   int packing = 2;
-  bool is_signed = false;
   std::int64_t groups = 0;
   std::int64_t groups_in_block = 1;
 

@@ -191,7 +191,8 @@ void transpose(const float* from, Count from_stride, Count rows, Count columns, 
   for (Count row = 0; row < rows; row += lanes) {
     const Count height = std::min(lanes, rows - row);
     Count column = 0;
-    for (; height == lanes && column + 4 <= columns; column += 4) {
+    for (; height == lanes && columns >= 4 && column < columns; column += 4) {
+      column = std::min(column, columns - 4);  // The last four overlap those before.
       const std::array four = get_transposed(from + row * from_stride + column, from_stride);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) put(four[i], to + (column + i) * to_stride + row);

@@ -7,7 +7,7 @@ using Whole = hn::Vec<Integers>;
 
 inline constexpr Count group_size = QuantizedMatMul::group;
 
-/// A group of `lanes` columns, as unsigned codes.
+/// A group of `lanes` columns.
 template <int Packing>
 struct GroupCodes {
   static constexpr int word_count = 8 / Packing;
@@ -16,10 +16,9 @@ struct GroupCodes {
 
   HWY_INLINE GroupCodes(const WeightStrip& strip, Count column, Count group) {
     // The columns of a panel are read side by side, which the processor's own prefetcher does not follow.
-    constexpr Count lead = 4096;
     constexpr Count bytes = word_count * sizeof(Whole);
     const std::byte* panel = strip.codes + column * strip.code_stride;
-    const std::byte* ahead = panel + std::max(lead, 2 * lanes * strip.code_stride) + group * bytes;
+    const std::byte* ahead = panel + std::max(WeightStrip::lead_bytes, 2 * lanes * strip.code_stride) + group * bytes;
     for (Count line = 0; line < bytes; line += Lookahead::line_bytes) __builtin_prefetch(ahead + line);
     __builtin_prefetch(strip.next_scales + (column * strip.groups + group * lanes) * sizeof(float));
 #pragma GCC unroll 2
@@ -28,11 +27,6 @@ struct GroupCodes {
                                              strip.code_stride / Count{sizeof(float)});
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) words[first + i] = hn::BitCast(Integers{}, four[i]);
-    }
-    if (HWY_UNLIKELY(strip.is_signed)) {
-      const Whole signs = hn::Set(Integers{}, static_cast<std::int32_t>(Packing == 2 ? 0x88888888 : 0x80808080));
-#pragma GCC unroll 8
-      for (Whole& word : words) word = hn::Xor(word, signs);
     }
   }
 
@@ -106,32 +100,40 @@ HWY_INLINE Whole repeat_word(const std::int8_t* codes, int word) {
   return hn::Set(Integers{}, bits);
 }
 
-// dot_group sums, in each lane, the products of the 32 bytes that it has in `weights`, each below 16, with
-// the 32 `codes`. `Fused` uses the instruction that does four of them at once: VNNI's, or Arm's dot product.
-// Highway has none of this yet, and no target for each processor that does.
+// Dots sums, in each lane, the products of the four bytes that it has of two vectors: weights below 16, and
+// signed factors. It takes up to eight such pairs. `Fused` uses the instruction for that, VNNI's or Arm's dot
+// product, which Highway lacks. Without it the sums wait in 16 bits, where sixteen of 15 * 127 just fit.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 
 template <bool Fused>
-HWY_INLINE Whole dot_group(const Whole* weights, const std::int8_t* codes) {
-  Whole sums = hn::Zero(Integers{});
-#pragma GCC unroll 8
-  for (int i = 0; i < 8; ++i) {
-    const auto factor = repeat_word(codes, i).raw;
+struct Dots {
+  Whole sums;
+
+  HWY_INLINE Dots() : sums(hn::Zero(Integers{})) {}
+
 #if HWY_TARGET == HWY_AVX2
-    if constexpr (Fused) asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights[i].raw), "x"(factor));
-    // Sixteen products of at most 15 * 127 fit in 16 bits. The empty statement stops GCC from regrouping
-    // the sums, for which it has too few registers.
-    if constexpr (!Fused) sums.raw = _mm256_add_epi16(sums.raw, _mm256_maddubs_epi16(weights[i].raw, factor));
-    if (i > 0) asm("" : "+x"(sums.raw));
+  HWY_INLINE void add(Whole weights, Whole factors) {
+    if constexpr (Fused) {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(factors.raw));
+    } else {
+      sums.raw = _mm256_add_epi16(sums.raw, _mm256_maddubs_epi16(weights.raw, factors.raw));
+      asm("" : "+x"(sums.raw));  // Or GCC regroups the sums, for which it has too few registers.
+    }
   }
-  return Fused ? sums : Whole{_mm256_madd_epi16(sums.raw, _mm256_set1_epi16(1))};
+
+  HWY_INLINE Whole total() const { return Fused ? sums : Whole{_mm256_madd_epi16(sums.raw, _mm256_set1_epi16(1))}; }
 #else
-    if constexpr (Fused) asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights[i].raw), "v"(factor));
-    if constexpr (!Fused) sums.raw = _mm512_add_epi16(sums.raw, _mm512_maddubs_epi16(weights[i].raw, factor));
+  HWY_INLINE void add(Whole weights, Whole factors) {
+    if constexpr (Fused) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(factors.raw));
+    } else {
+      sums.raw = _mm512_add_epi16(sums.raw, _mm512_maddubs_epi16(weights.raw, factors.raw));
+    }
   }
-  return Fused ? sums : Whole{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(1))};
+
+  HWY_INLINE Whole total() const { return Fused ? sums : Whole{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(1))}; }
 #endif
-}
+};
 
 bool has_fused_dots() {
 #if HWY_TARGET == HWY_AVX2
@@ -146,81 +148,117 @@ bool has_fused_dots() {
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
 
 template <bool Fused>
-HWY_INLINE Whole dot_group(const Whole* weights, const std::int8_t* codes) {
-  int32x4_t sums = vdupq_n_s32(0);
-  int16x8_t low = vdupq_n_s16(0);
-  int16x8_t high = low;
-#pragma GCC unroll 8
-  for (int i = 0; i < 8; ++i) {
-    const int8x16_t weight = vreinterpretq_s8_s32(weights[i].raw);
-    const int8x16_t factor = vreinterpretq_s8_s32(repeat_word(codes, i).raw);
+struct Dots {
+  int32x4_t sums{};
+  int16x8_t low{};
+  int16x8_t high{};
+
+  HWY_INLINE void add(Whole weights, Whole factors) {
+    const int8x16_t left = vreinterpretq_s8_s32(weights.raw);
+    const int8x16_t right = vreinterpretq_s8_s32(factors.raw);
     if constexpr (Fused) {
-      asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(weight), "w"(factor));
+      asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
     } else {
-      low = vmlal_s8(low, vget_low_s8(weight), vget_low_s8(factor));
-      high = vmlal_high_s8(high, weight, factor);
+      low = vmlal_s8(low, vget_low_s8(left), vget_low_s8(right));
+      high = vmlal_high_s8(high, left, right);
     }
   }
-  return Whole{Fused ? sums : vpaddlq_s16(vpaddq_s16(low, high))};
-}
+
+  HWY_INLINE Whole total() const { return Whole{Fused ? sums : vpaddlq_s16(vpaddq_s16(low, high))}; }
+};
 
 bool has_fused_dots() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 
 #else
 
 template <bool Fused>
-HWY_INLINE Whole dot_group(const Whole* weights, const std::int8_t* codes) {
-  Whole sums = hn::Zero(Integers{});
-  for (int i = 0; i < group_size; ++i) {
-    const Whole weight = hn::And(hn::ShiftRightSame(weights[i / 4], i % 4 * 8), hn::Set(Integers{}, 0xf));
-    sums = hn::Add(sums, hn::Mul(weight, hn::Set(Integers{}, codes[i])));
+struct Dots {
+  Whole sums;
+
+  HWY_INLINE Dots() : sums(hn::Zero(Integers{})) {}
+
+  HWY_INLINE void add(Whole weights, Whole factors) {
+    for (int shift = 0; shift < 32; shift += 8) {
+      const auto byte_of = [&](Whole x) HWY_ATTR { return hn::ShiftRight<24>(hn::ShiftLeftSame(x, shift)); };
+      sums = hn::Add(sums, hn::Mul(byte_of(weights), byte_of(factors)));
+    }
   }
-  return sums;
-}
+
+  HWY_INLINE Whole total() const { return sums; }
+};
 
 bool has_fused_dots() { return false; }
 
 #endif
 
-/// What turns the strip's codes into unsigned ones.
-HWY_INLINE Vector sign_offset(const WeightStrip& strip) {
-  return all(!strip.is_signed ? 0 : strip.packing == 2 ? 8 : 128);
-}
+/// A group of a panel, ready for the rows to go past it. A code of 8 bits is taken as two of 4.
+template <int Packing, bool Fused>
+class RoundedGroupProduct {
+ public:
+  HWY_INLINE RoundedGroupProduct(const GroupCodes<Packing>& codes, const BlockSettings& settings)
+      : scale_(settings.scale()), zero_point_(settings.zero_point()) {
+#pragma GCC unroll 8
+    for (int i = 0; i < word_count; ++i) {
+      halves_[i] = codes.low_halves(i);
+      halves_[word_count + i] = codes.high_halves(i);
+    }
+  }
+
+  /// The rows go side by side, since each sum waits for its last.
+  template <int Rows>
+  HWY_INLINE void add_rows(const RoundedGroup* rows, Vector (&sums)[Rows]) const {
+    Dots<Fused> dots[2 / Packing][Rows];
+#pragma GCC unroll 64
+    for (int i = 0; i < 2 * word_count * Rows; ++i)
+      dots[i / Rows / 8][i % Rows].add(halves_[i / Rows], repeat_word(rows[i % Rows].codes, i / Rows % 8));
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) {
+      Whole total = dots[0][row].total();
+      if constexpr (Packing == 1) total = hn::Add(total, hn::ShiftLeft<4>(dots[1][row].total()));
+      const Vector steps = hn::NegMulAdd(zero_point_, hn::Set(tag, rows[row].sum), hn::ConvertTo(tag, total));
+      sums[row] = hn::MulAdd(steps, hn::Mul(scale_, hn::Set(tag, rows[row].scale)), sums[row]);
+    }
+  }
+
+  template <int Rows>
+  HWY_INLINE void add_rows(const RoundedGroup* rows, float* stored) const {
+    Vector sums[Rows];
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) sums[row] = get(stored + row * WeightStrip::columns);
+    add_rows(rows, sums);
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) put(sums[row], stored + row * WeightStrip::columns);
+  }
+
+ private:
+  static constexpr int word_count = GroupCodes<Packing>::word_count;
+
+  Whole halves_[2 * word_count];
+  Vector scale_;
+  Vector zero_point_;
+};
 
 /// A lone row keeps its sum in a register, and several keep the codes there.
 template <int Packing, bool Fused, bool IsLone>
 HWY_NOINLINE void multiply_rounded_strip(const WeightStrip& given, const RoundedGroup* left) {
+  constexpr int tile = 2 * Packing;
   const WeightStrip strip = given;  // A copy that the stores cannot change.
-  const Vector offset = sign_offset(strip);
   for (Count column = 0; column < WeightStrip::columns; column += lanes) {
     BlockSettings settings{strip, column};
-    const RoundedGroup* row = left;
-    Vector lone = get(strip.sums + column);
+    Vector lone[1]{get(strip.sums + column)};
     for (Count group = 0; group < strip.groups; ++group, settings.next_group()) {
-      const GroupCodes<Packing> codes{strip, column, group};
-      constexpr int word_count = GroupCodes<Packing>::word_count;
-      Whole halves[2 * word_count];
-#pragma GCC unroll 8
-      for (int i = 0; i < word_count; ++i) {
-        halves[i] = codes.low_halves(i);
-        halves[word_count + i] = codes.high_halves(i);
-      }
-      const Vector scale = settings.scale();
-      const Vector zero_point = hn::Add(settings.zero_point(), offset);
-      const auto add_row = [&](Vector sum) HWY_ATTR {
-        Whole dots = dot_group<Fused>(halves, row->codes);
-        if constexpr (Packing == 1) dots = hn::Add(dots, hn::ShiftLeft<4>(dot_group<Fused>(halves + 8, row->codes)));
-        const Vector steps = hn::NegMulAdd(zero_point, hn::Set(tag, row->sum), hn::ConvertTo(tag, dots));
-        return hn::MulAdd(steps, hn::Mul(scale, hn::Set(tag, row++->scale)), sum);
-      };
+      const RoundedGroupProduct<Packing, Fused> product{{strip, column, group}, settings};
       if constexpr (IsLone) {
-        lone = add_row(lone);
+        product.add_rows(left + group, lone);
       } else {
-        const float* end = strip.sums + strip.rows * WeightStrip::columns;
-        for (float* sums = strip.sums + column; sums < end; sums += WeightStrip::columns) put(add_row(get(sums)), sums);
+        const RoundedGroup* rows = left + group * strip.rows;
+        float* sums = strip.sums + column;
+        Count row = 0;
+        for (; row + tile <= strip.rows; row += tile) product.template add_rows<tile>(rows + row, sums + row * WeightStrip::columns);
+        for (; row < strip.rows; ++row) product.template add_rows<1>(rows + row, sums + row * WeightStrip::columns);
       }
     }
-    if constexpr (IsLone) put(lone, strip.sums + column);
+    if constexpr (IsLone) put(lone[0], strip.sums + column);
   }
 }
 
@@ -259,7 +297,7 @@ HWY_NOINLINE void multiply_lone_row(const WeightStrip& strip, const float* left,
                                        {strip, column + 3 * lanes, group}};
     Vector shifts[4];
     for (int i = 0; i < 4; ++i)
-      shifts[i] = hn::Mul(hn::Add(settings.zero_point(i * lanes), sign_offset(strip)), settings.scale(i * lanes));
+      shifts[i] = hn::Mul(settings.zero_point(i * lanes), settings.scale(i * lanes));
     for (int word = 0; word < GroupCodes<Packing>::word_count; ++word) {
       Whole words[4]{codes[0].words[word], codes[1].words[word], codes[2].words[word], codes[3].words[word]};
       for (int place = 0; place < 4 * Packing; ++place) {
@@ -280,7 +318,7 @@ HWY_NOINLINE void fill_panel(const WeightStrip& strip, Count column, Count first
   for (Count group = first; group < end; ++group, settings.next_group()) {
     GroupCodes<Packing> codes{strip, column, group};
     const Vector scale = settings.scale();
-    const Vector shift = hn::Mul(hn::Add(settings.zero_point(), sign_offset(strip)), scale);
+    const Vector shift = hn::Mul(settings.zero_point(), scale);
     for (Whole word : codes.words) {
 #pragma GCC unroll 8
       for (int place = 0; place < 4 * Packing; ++place, to += tile_columns)

@@ -86,9 +86,11 @@ void Batcher::add_prompts(std::vector<Chunk>& chunks) {
   std::int64_t budget = prompt_budget(std::ssize(chunks));
   for (std::size_t place = 0; budget > 0; ++place) {
     const bool may_sample = std::ssize(chunks) < limits_.shapes.largest().sampled;
-    if (place == running_.size() && !admit()) return;
+    const bool is_new = place == running_.size();
+    if (is_new && !admit()) return;
     const SharedSequence& sequence = running_[place];
-    if (sequence->is_decoding() || sequence->awaits_token) continue;
+    // One that was preempted may find all but its last token in the prefix cache.
+    if ((sequence->is_decoding() && !is_new) || sequence->awaits_token) continue;
     const std::int64_t count = std::min(budget, sequence->pending() - (may_sample ? 0 : 1));
     if (count == 0) return;
     chunks.push_back({sequence, sequence->computed, count});

@@ -72,7 +72,7 @@ std::string to_json(const Report& report) {
       std::ranges::replace(key, ' ', '_');
       device["planned_bytes_by_use"][key] = report.fit.memory[rank][use].count();
     }
-    device["predicted_bubble"] = report.fit.bubble(static_cast<int>(rank));
+    if (!report.generation) device["predicted_bubble"] = report.fit.bubble(static_cast<int>(rank));
     if (!report.measured) continue;
     device["peak_bytes"] = report.measured->peak_bytes[rank].count();
     device["busy_fraction"] =

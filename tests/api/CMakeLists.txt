@@ -7,7 +7,6 @@ else()
   troupe_test(api LIBRARIES ${libraries})
   set_source_files_properties(gpu_test.cpp residence_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
-target_compile_options(api_test PRIVATE -O0)  # The work is the library's, and this builds in half the time.
 
 add_subdirectory(load)
 add_subdirectory(pages)

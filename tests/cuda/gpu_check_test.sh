@@ -7,7 +7,7 @@ trap 'rm -rf "$folder"' EXIT
 cp "$1" "$folder/gpu-check"
 cd "$folder"
 mkdir bin lib tools
-touch gpu.py
+touch gpu.py gpu_decoding.py
 
 # Each notes its call, and what it could see of the results and the carried libraries.
 cat >tools/python3 <<'END'
@@ -64,8 +64,9 @@ expect "output of troupe devices --check" results/log.txt
 
 # Going on repeats nothing, and remembers the failure.
 run 1
-expect_calls 8
+expect_calls 9
 expect "^python3 -u .*/gpu.py --runs troupe; 3 results; libraries none$" calls
+expect "^python3 -u .*/gpu_decoding.py; 4 results" calls
 expect "^skipped +two-gpus" output
 DEVICES="cuda:0 cuda:1" run 1
 expect_calls 1

@@ -223,8 +223,8 @@ TEST_P(OperatorCases, HaveTheGradientsOfFiniteDifferences) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Opsets, OperatorCases,
-                         testing::Values("opset_9", "opset_20", "opset_23", "contrib", "quantized",
-                                         "experts"));
+                         testing::Values("opset_9", "opset_20", "opset_23", "contrib", "quantized", "experts",
+                                         "packed"));
 
 }  // namespace
 }  // namespace troupe::test

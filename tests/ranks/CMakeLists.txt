@@ -4,7 +4,6 @@ if(TROUPE_CUDA_FOUND)
 else()
   troupe_test(ranks CONCURRENCY LIBRARIES pipeline_scenarios troupe_remote)
 endif()
-target_compile_options(ranks_test PRIVATE -O0)  # The work is the library's.
 
 if(TARGET MPI::MPI_CXX)
   execute_process(COMMAND mpirun --version OUTPUT_VARIABLE launcher ERROR_QUIET)

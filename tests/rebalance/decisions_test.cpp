@@ -69,7 +69,7 @@ TEST(MigrationPlan, DeliversEveryTensorWithinCapacityAndCopiesOnlyWhatMoves) {
     std::multiset<std::pair<StateKey, int>> at_home;
     for (const StatePlacement::Entry& tensor : before.tensors) at_home.emplace(tensor.key, tensor.rank);
     Bytes moved;
-    for (auto heir = migration.heirs.begin(); const auto& [key, rank, size] : after.tensors) {
+    for (auto heir = migration.heirs.begin(); const auto& [key, rank, size, used] : after.tensors) {
       const std::optional<int> copy = *heir++;
       ASSERT_EQ(copy.has_value(), std::ranges::count(before.tensors, key, &StatePlacement::Entry::key) > 0);
       if (!copy) continue;

@@ -31,7 +31,8 @@ std::uint64_t Touches::latest(std::span<const std::byte> bytes) const {
 
 void StreamQueue::begin(std::shared_ptr<Work> given, const StreamQueue& other) {
   forget_finished();
-  const Work& work = *works_.emplace_back(std::move(given));
+  Work& work = *works_.emplace_back(std::move(given));
+  work.trace_context = work.command.batch->invocation->trace_context;
   std::uint64_t needed = 0;
   for (const auto bytes : work.accesses.reads) needed = std::max(needed, other.writes_.latest(bytes));
   for (const auto bytes : work.accesses.writes) {
@@ -91,7 +92,12 @@ void StreamQueue::close_range() {
 
 std::optional<std::string> StreamQueue::oldest_unfinished() {
   forget_finished();
-  return works_.empty() ? std::nullopt : std::optional{works_.front()->command.label().name};
+  if (works_.empty()) return std::nullopt;
+  const Work& work = *works_.front();
+  const Command& command = work.command;
+  return label_of(*command.part->program, command.kind, command.index, command.part->micro_batch,
+                  *work.trace_context)
+      .name;
 }
 
 void StreamQueue::forget_finished() {

@@ -54,6 +54,9 @@ struct Work {
   std::variant<Launch, LaunchInParts, Send, Receive> action;
   std::vector<Tensor> payload;  ///< What the caller sends.
 
+  /// Names it for the device's own thread, under which the stream may let go of the batch at any moment.
+  std::shared_ptr<const TraceContext> trace_context;
+
   /// Optional. Work that has none is not timed.
   std::function<void(const Command&, Interval)> finished;
 };

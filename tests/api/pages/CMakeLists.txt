@@ -5,7 +5,7 @@ function(troupe_page_test name page)
                              -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake)
   add_executable(${name}_test ${name}.cpp)
   target_link_libraries(${name}_test PRIVATE troupe::troupe ${ARGN})
-  target_compile_options(${name}_test PRIVATE -O0)
+  target_compile_options(${name}_test PRIVATE -Og)
   # The lint only configures, so it would not find the source.
   set_target_properties(${name}_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_test(NAME ${name} COMMAND ${name}_test)

@@ -1,4 +1,4 @@
-"""Writes three models with ONNX Runtime's own operators, and its answers beside them."""
+"""Writes four models with ONNX Runtime's own operators, and its answers beside them."""
 
 from pathlib import Path
 
@@ -220,6 +220,28 @@ def quantized_cases():
     ]
 
 
+def packed_cases():
+    """Wide enough for whole strips of columns and a rest, with a lone row and with tiles of rows."""
+
+    def n_bits(rows, block, bits, level, zero_points):
+        blocks = 128 // block
+        # Steps of 1/127 of each block's largest, so that every way of rounding them to int8 is exact.
+        left = random.integers(-127, 128, (rows, 128)).astype(np.float32) / 128
+        left[:, ::32] = 127 / 128
+        given = codes(70, -(-blocks * bits // 8)) if zero_points else None
+        weights = codes(70, blocks, block * bits // 8), real(70, blocks) / 2**bits, given, None, real(70)
+        sizes = {"K": 128, "N": 70, "bits": bits, "block_size": block}
+        return case("MatMulNBits", left, *weights, accuracy_level=level, **sizes)
+
+    return [
+        n_bits(1, 32, 4, 4, zero_points=False),
+        n_bits(7, 64, 4, 4, zero_points=True),
+        n_bits(1, 128, 4, 1, zero_points=True),
+        n_bits(7, 32, 8, 4, zero_points=True),
+        n_bits(7, 32, 8, 1, zero_points=False),
+    ]
+
+
 def expert_cases():
     def moe(width, **attributes):
         layers = real(5, width, 8), real(5, width), real(5, 8, 6), real(5, 8)
@@ -289,3 +311,4 @@ write(
 )
 write("quantized", quantized_cases())
 write("experts", expert_cases())
+write("packed", packed_cases())

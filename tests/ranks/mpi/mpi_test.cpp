@@ -93,6 +93,16 @@ TEST_F(Launched, InferenceGivesOneProcesssOutputs) {
   EXPECT_TRUE(contents_of("ranks.safetensors") == contents_of("alone.safetensors"));
 }
 
+TEST_F(Launched, GenerationGivesOneProcesssTokens) {
+  test::tiny_gpt().save("plain.onnx");
+  const std::string line =
+      "generate plain.onnx --input text.npz --threads 1 --max-new-tokens 8 --top-k 5 "
+      "--cache-tokens 64 --output ";
+  reported(line + "alone.safetensors --devices cpu");
+  EXPECT_EQ(reported_by(3, "sm", line + "ranks.safetensors")["stages"].size(), 3);
+  EXPECT_TRUE(contents_of("ranks.safetensors") == contents_of("alone.safetensors"));
+}
+
 TEST_F(Launched, ASignalToAnyRankLeavesACheckpointForAnyNumberOfRanks) {
   EXPECT_EQ(signalled(SIGTERM).status, 75);
   auto losses = nlohmann::json::parse(contents_of("stopped.json"))["losses"];

@@ -76,6 +76,16 @@ TEST_F(Nvtx, ActionsCarryTheirStageMicroBatchAndKind) {
   for (const auto& [kind, used] : colours) EXPECT_EQ(used.size(), 1) << kind;
 }
 
+TEST_F(Nvtx, PromptsAndDecodesHaveTheirOwnNamesAndColours) {
+  test::tiny_gpt().save("gpt.onnx");
+  save_tensors("prompt.npz", {{"input_ids", test::random_integers({1, 5}, 1, 32)}});
+  reported("generate gpt.onnx --input prompt.npz --output out.npz --max-new-tokens 3 --devices cpu");
+  const std::vector<Heard> ranges = nvtx_listener::take();
+  ASSERT_THAT(names(ranges, R"(0[A-Z]\d+)"), ElementsAre("0P0", "0D1", "0D2"));
+  EXPECT_NE(std::ranges::find(ranges, "0P0", &Heard::name)->colour,
+            std::ranges::find(ranges, "0D1", &Heard::name)->colour);
+}
+
 TEST_F(Nvtx, TheWindowAndTheLevelChooseWhatIsRecorded) {
   EXPECT_TRUE(heard_in(" --devices cpu,cpu --steps 2 --nvtx off").empty());
 
