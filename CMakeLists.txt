@@ -3,6 +3,7 @@ project(troupe VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Trains and serves a model as a pipeline over several GPUs")
 
 option(TROUPE_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_PYTHON "Build the Python package, with nanobind" OFF)
 set(TROUPE_SANITIZER "" CACHE STRING "address, thread, or empty for none")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -36,6 +37,9 @@ include(cmake/library.cmake)
 add_subdirectory(cli)
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)
+endif()
+if(TROUPE_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(TROUPE_BUILD_TESTS)

@@ -64,7 +64,9 @@ def prompts_of(lengths: list[int]) -> Prompts:
     return [row[:length].tolist() for row, length in zip(rows, lengths, strict=True)]
 
 
-def generate(model: Path, prompts: Prompts, count: int, devices: str) -> tuple[dict[str, Any], command.Outcome]:
+def generate(
+    model: Path, prompts: Prompts, count: int, devices: str
+) -> tuple[dict[str, Any], command.Outcome]:
     with tempfile.TemporaryDirectory() as scratch:
         given, output = Path(scratch, "prompts.npz"), Path(scratch, "tokens.npz")
         check_decoders.save_prompts(given, prompts)
@@ -129,14 +131,20 @@ def compare_speed(model: Path, rounds: int) -> None:
             theirs.append([time_peer(model, peer, prompts, work.new_tokens) for peer in peers])
         own = np.array([report["seconds"] for report in reports])
         ratios = np.min(theirs, axis=1) / own
-        speeds = zip(["troupe", *peers], work.tokens / np.median([own, *np.transpose(theirs)], axis=1), strict=True)
-        print(f"{work.name}: {np.median(ratios):.2f} times the faster peer ({min(ratios):.2f}-{max(ratios):.2f})")
+        speeds = zip(
+            ["troupe", *peers], work.tokens / np.median([own, *np.transpose(theirs)], axis=1), strict=True
+        )
+        print(
+            f"{work.name}: {np.median(ratios):.2f} times the faster peer ({min(ratios):.2f}-{max(ratios):.2f})"
+        )
         print("  tokens/s:", ", ".join(f"{name} {speed:.0f}" for name, speed in speeds), flush=True)
         if work is WORKLOADS[0]:
             context = work.prompt_lengths[0] + work.new_tokens / 2
             read = (reports[0]["stages"][0]["weight_bytes"] + context * cache_bytes_per_token()) * work.tokens
             peak = bytes_per_second()
-            print(f"  it reads {read / np.median(own) / peak:.0%} of the {peak / 1e9:.1f} GB/s that the memory gives")
+            print(
+                f"  it reads {read / np.median(own) / peak:.0%} of the {peak / 1e9:.1f} GB/s that the memory gives"
+            )
 
 
 def compare_contexts(model: Path, rounds: int) -> None:
@@ -169,7 +177,9 @@ def compare_divergence(model: Path) -> None:
         own = divergence(command.load_arrays(output)["logits"])
     session = onnxruntime.InferenceSession(model)
     empty = np.zeros((len(tokens), exact.config.num_key_value_heads, 0, exact.config.head_dim), np.float32)
-    theirs = divergence(session.run(["logits"], {one.name: feed.get(one.name, empty) for one in session.get_inputs()})[0])
+    theirs = divergence(
+        session.run(["logits"], {one.name: feed.get(one.name, empty) for one in session.get_inputs()})[0]
+    )
     print(f"KL divergence from float32: {own:.4f}, and ONNX Runtime's {theirs:.4f}: {own / theirs - 1:+.1%}")
 
 

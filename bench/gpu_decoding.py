@@ -75,10 +75,14 @@ class Llama(nn.Module):
         angles = torch.arange(options.prompt + options.tokens)[:, None] * frequencies
         self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
 
-    def forward(self, tokens: torch.Tensor, caches: torch.Tensor | None = None, start: int = 0) -> torch.Tensor:
+    def forward(
+        self, tokens: torch.Tensor, caches: torch.Tensor | None = None, start: int = 0
+    ) -> torch.Tensor:
         x, end = self.words(tokens), start + tokens.shape[1]
         for layer, block in enumerate(self.blocks):
-            x = block(x, self.cos[start:end], self.sin[start:end], None if caches is None else caches[layer], start)
+            x = block(
+                x, self.cos[start:end], self.sin[start:end], None if caches is None else caches[layer], start
+            )
         return self.head(normalized(x if caches is None else x[:, -1:]))
 
 
@@ -92,7 +96,9 @@ def time_pytorch(model: Llama, prompts: torch.Tensor, options: argparse.Namespac
     return time.perf_counter() - begun
 
 
-def run_troupe(folder: Path, prompts: torch.Tensor, precision: str, options: argparse.Namespace) -> tuple[float, torch.Tensor]:
+def run_troupe(
+    folder: Path, prompts: torch.Tensor, precision: str, options: argparse.Namespace
+) -> tuple[float, torch.Tensor]:
     np.savez(folder / "prompts.npz", input_ids=prompts.cpu())
     flags = {
         "--input": folder / "prompts.npz",
@@ -117,7 +123,13 @@ def largest_shortfall(model: Llama, prompts: torch.Tensor, tokens: torch.Tensor)
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0", help="cpu, with small sizes, tries the script itself")
-    for name, default in {"layers": 16, "width": 1280, "vocabulary": 32000, "prompt": 128, "tokens": 256}.items():
+    for name, default in {
+        "layers": 16,
+        "width": 1280,
+        "vocabulary": 32000,
+        "prompt": 128,
+        "tokens": 256,
+    }.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--sequences", type=int, nargs="+", default=[1, 32])
     return parser.parse_args()
@@ -133,7 +145,9 @@ def main() -> None:
         folder = Path(scratch)
         axes = {"input_ids": {0: "batch", 1: "sequence"}}
         example = (torch.zeros(2, 3, dtype=torch.int64),)
-        torch.onnx.export(model, example, folder / "model.onnx", input_names=["input_ids"], dynamic_axes=axes, dynamo=False)
+        torch.onnx.export(
+            model, example, folder / "model.onnx", input_names=["input_ids"], dynamic_axes=axes, dynamo=False
+        )
         model.to(options.device)
         for precision, peer in {"fp32": model, "bf16": copy.deepcopy(model).bfloat16()}.items():
             for count in options.sequences:
@@ -143,7 +157,9 @@ def main() -> None:
                 speeds = " | ".join(f"{tokens.numel() / seconds:,.0f}" for seconds in (own, theirs))
                 print(f"| {precision} | {count} | {speeds} | {theirs / own:.2f}x |", flush=True)
                 if (shortfall := largest_shortfall(model, prompts, tokens)) > TOLERANCES[precision]:
-                    faults.append(f"{precision}, {count} sequences: a token's logit is {shortfall:.3f} below the best")
+                    faults.append(
+                        f"{precision}, {count} sequences: a token's logit is {shortfall:.3f} below the best"
+                    )
     if faults:
         sys.exit("\n".join(faults))
 

@@ -18,7 +18,9 @@ Model model_of(const Arguments& arguments) {
 std::string in_steps(std::size_t count) { return fmt::format("{} step{}", count, count == 1 ? "" : "s"); }
 
 FitOptions fit_options_of(const Arguments& arguments) {
-  FitOptions options{.save = arguments.save, .should_stop = [] { return StopSignals::received.load(); }};
+  FitOptions options{.save = arguments.save, .save_adapter = arguments.save_adapter, .should_stop = [] {
+                       return StopSignals::received.load();
+                     }};
   if (!arguments.no_save) options.fallback_save = arguments.model.stem() += ".trained.onnx";
   if (!arguments.evaluation_files.empty())
     options.evaluation = {.files = arguments.evaluation_files, .scalars = arguments.data.scalars};
@@ -77,9 +79,11 @@ Status train_command(const Arguments& arguments) {
   options.checkpointed = [&](const std::filesystem::path& path) {
     bar.note("Wrote the checkpoint " + printable(path.string()));
   };
-  options.evaluated = [&](double loss) {
+  options.evaluated = [&](const Evaluation& evaluation) {
     bar.clear();
-    fmt::print("Evaluation after {}: loss {:.6f}\n", in_steps(trainer.steps_done()), loss);
+    fmt::print("Evaluation after {}: loss {:.6f}{}{}\n", in_steps(trainer.steps_done()), evaluation.loss,
+               evaluation.accuracy ? fmt::format(", accuracy {:.2f}%", 100 * *evaluation.accuracy) : "",
+               evaluation.perplexity ? fmt::format(", perplexity {:.5g}", *evaluation.perplexity) : "");
   };
   options.saved = [&](const std::filesystem::path& path) {
     bar.clear();

@@ -22,6 +22,7 @@ struct Arguments {
   std::filesystem::path output;
   std::vector<std::string> evaluation_files;
   std::filesystem::path save;
+  std::filesystem::path save_adapter;
   bool no_save = false;
   bool quiet = false;
   bool checks_devices = false;

@@ -108,6 +108,11 @@ void add_model_flags(CLI::App& command, Arguments& arguments) {
   add_repeated(command, "--whole", "NAME", options.whole, "An input that has no batch axis");
   add_repeated(command, "--outputs", "NAME", options.outputs,
                "An output or inner tensor to compute; the rest is pruned");
+  add_path(command, "--adapter", arguments.onnx.adapter, "A folder of PEFT's, with low-rank adapters")
+      ->type_name("DIR");
+  add_choice(command, "--quantize", arguments.onnx.quantize,
+             {{"none", Quantization::none}, {"int8", Quantization::int8}, {"int4", Quantization::int4}},
+             "Pack frozen matrices as they load");
 }
 
 void add_page_flag(CLI::App& command, std::filesystem::path& page) {
@@ -171,7 +176,7 @@ void add_pipeline_flags(CLI::App& command, Arguments& arguments) {
 void add_loss_flags(CLI::App& command, TrainingOptions& training) {
   add_text(
       command, "--loss", [&](const std::string& text) { parse_loss(text, training); },
-      "cross-entropy, mse or output:NAME; by default from the labels' type");
+      "cross-entropy, bce, mse or output:NAME; by default from the labels' type");
   command.add_option("--labels", training.labels, "Their name in the data")->capture_default_str();
   command.add_flag_callback(
       "--shift-labels", [&] { training.shift_labels = true; }, "Score position t against label t+1");
@@ -184,13 +189,19 @@ void add_loss_flags(CLI::App& command, TrainingOptions& training) {
       ->excludes("--shift-labels");
   command.add_option("--class-axis", training.class_axis,
                      "Of cross-entropy; by default where the graph puts them");
+  command.add_option("--label-smoothing", training.label_smoothing, "Of cross-entropy")
+      ->check(not_negative());
 }
 
 void add_optimizer_flags(CLI::App& command, TrainingOptions& training) {
   using Optimizer = TrainingOptions::Optimizer;
   using Decay = TrainingOptions::Decay;
   add_choice(command, "--optimizer", training.optimizer,
-             {{"adamw", Optimizer::adamw}, {"sgd", Optimizer::sgd}}, "");
+             {{"adamw", Optimizer::adamw},
+              {"adam", Optimizer::adam},
+              {"sgd", Optimizer::sgd},
+              {"nesterov", Optimizer::nesterov}},
+             "");
   command.add_option("--lr", training.learning_rate, "The learning rate")
       ->check(not_negative())
       ->capture_default_str();
@@ -202,7 +213,19 @@ void add_optimizer_flags(CLI::App& command, TrainingOptions& training) {
   command.add_option("--warmup-steps", training.warmup_steps, "Steps over which the rate rises from 0")
       ->check(not_negative());
   add_choice(command, "--lr-decay", training.learning_rate_decay,
-             {{"none", Decay::none}, {"cosine", Decay::cosine}}, "");
+             {{"none", Decay::none}, {"cosine", Decay::cosine}, {"linear", Decay::linear}}, "");
+  add_text(
+      command, "--betas", [&](const std::string& list) { training.betas = parse_betas("--betas", list); },
+      "Adam's")
+      ->default_str("0.9,0.999");
+  command.add_option("--eps", training.epsilon, "Adam's")->check(not_negative())->capture_default_str();
+  add_repeated(command, "--no-decay", "PATTERN", training.no_decay, "Give what matches no weight decay");
+  const auto set_groups = [&](const Texts& texts) {
+    training.groups.clear();
+    std::ranges::transform(texts, std::back_inserter(training.groups), parse_group);
+  };
+  add_repeated(command, "--group", "PATTERN:lr=X", set_groups,
+               "Give what matches its own lr, weight-decay, momentum, betas or eps");
 }
 
 void add_batch_flags(CLI::App& command, TrainingOptions& training) {
@@ -255,6 +278,21 @@ void add_weight_flags(CLI::App& command, TrainingOptions& training, OnnxOptions&
   add_repeated(command, "--untie", "PATTERN", onnx.untie, "Train these apart where the file leaves it open");
 }
 
+void add_lora_flags(CLI::App& command, LoraOptions& lora) {
+  command.add_option("--lora-rank", lora.rank, "Add low-rank adapters, and train only them")
+      ->check(positive());
+  command
+      .add_option("--lora-alpha", lora.alpha, "They are scaled by this over the rank, which is its default")
+      ->check(positive());
+  command.add_option("--lora-dropout", lora.dropout, "On their input")->check(not_negative());
+  command
+      .add_option("--lora-targets", lora.targets,
+                  "The modules that get them; by default all but the output projection")
+      ->type_name("PATTERN")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
 void add_checkpoint_flags(CLI::App& command, CheckpointOptions& checkpoints) {
   CLI::Option* folder = add_path(command, "--checkpoint", checkpoints.folder, "A folder for checkpoints");
   command.add_option("--checkpoint-every", checkpoints.every, "Steps between checkpoints")
@@ -268,6 +306,10 @@ void add_checkpoint_flags(CLI::App& command, CheckpointOptions& checkpoints) {
       ->check(positive())
       ->needs(folder)
       ->capture_default_str();
+  command
+      .add_flag("--keep-best", checkpoints.keep_best,
+                "Keep the one with the lowest evaluation loss too, in best/")
+      ->needs(folder);
   command.add_flag("--resume", checkpoints.resume, "Go on from the latest checkpoint, if there is one")
       ->needs(folder);
   command.add_flag("--new-data", checkpoints.new_data, "Resume even on other data than the checkpoint's")
@@ -296,8 +338,15 @@ void add_training_flags(CLI::App& command, Arguments& arguments) {
                "Scored after each epoch, and at the end");
   add_batch_flags(command, arguments.training);
   add_weight_flags(command, arguments.training, arguments.onnx);
-  add_path(command, "--save", arguments.save, "Write the trained model here, and not as NAME.trained.onnx");
-  command.add_flag("--no-save", arguments.no_save, "Write no trained model")->excludes("--save");
+  add_lora_flags(command, arguments.onnx.lora);
+  add_path(command, "--save", arguments.save,
+           "Write the trained model here, and not as NAME.trained.onnx; a .safetensors file gets the trained "
+           "weights");
+  add_path(command, "--save-adapter", arguments.save_adapter, "Write the adapters as PEFT's folder")
+      ->type_name("DIR");
+  command.add_flag("--no-save", arguments.no_save, "Write no trained model")
+      ->excludes("--save")
+      ->excludes("--save-adapter");
   add_checkpoint_flags(command, arguments.training.checkpoints);
   command.final_callback([&] {
     arguments.trains |= command.get_name() == "train";
@@ -445,6 +494,15 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_device_flags(devices, options);
   devices.add_flag("--check", arguments.checks_devices,
                    "Compare every kernel and link on them with the host");
+
+  for (const auto& [name, help] :
+       {std::pair{"chat", "Talk to a Hugging Face model"}, {"serve", "Serve one with OpenAI's API"}}) {
+    app.add_subcommand(name, help)->preparse_callback([command = name](std::size_t /*count*/) {
+      reject(
+          "{} is a command of the Python package, which has this program too: pip install '.[torch,serve]'",
+          command);
+    });
+  }
 
   add_schedule_flags(*app.add_subcommand("schedule", "Simulate a schedule"), arguments);
   for (CLI::App* command : app.get_subcommands({})) refuse_overflow(*command);

@@ -75,8 +75,10 @@ void parse_loss(const std::string& text, TrainingOptions& training) {
     training.output = text.substr(prefix.size());
   } else if (text == "cross-entropy" || text == "mse") {
     training.loss = text == "mse" ? Loss::mean_squared_error : Loss::cross_entropy;
+  } else if (text == "bce") {
+    training.loss = Loss::binary_cross_entropy;
   } else if (!text.empty()) {
-    reject("--loss is cross-entropy, mse or output:NAME, not {}", quote(text));
+    reject("--loss is cross-entropy, bce, mse or output:NAME, not {}", quote(text));
   }
 }
 
@@ -89,6 +91,37 @@ std::vector<double> parse_amounts(std::string_view flag, const std::string& list
     amounts.push_back(*amount);
   }
   return amounts;
+}
+
+std::array<double, 2> parse_betas(std::string_view flag, const std::string& list) {
+  const std::vector<double> betas = parse_amounts(flag, list);
+  if (betas.size() != 2) reject("{} takes two betas, as in 0.9,0.999, not {}", flag, quote(list));
+  return {betas[0], betas[1]};
+}
+
+ParameterGroup parse_group(const std::string& text) {
+  // From the end, since the pattern may hold colons.
+  ParameterGroup group{.patterns = {text}};
+  const std::map<std::string, std::optional<double>*> numbers{{"lr", &group.learning_rate},
+                                                              {"weight-decay", &group.weight_decay},
+                                                              {"momentum", &group.momentum},
+                                                              {"eps", &group.epsilon}};
+  std::string& rest = group.patterns.front();
+  for (std::size_t colon = 0, sign = 0;
+       (colon = rest.rfind(':')) != std::string::npos && (sign = rest.find('=', colon)) != std::string::npos;
+       rest.erase(colon)) {
+    const std::string key = rest.substr(colon + 1, sign - colon - 1);
+    const std::string value = rest.substr(sign + 1);
+    if (key == "betas") {
+      group.betas = parse_betas("--group", value);
+    } else if (!numbers.contains(key) || !(*numbers.at(key) = amount_in<double>(value))) {
+      reject("--group takes lr, weight-decay, momentum, eps and betas, each 0 or more, not {}",
+             quote(rest.substr(colon + 1)));
+    }
+  }
+  if (rest == text)
+    reject("--group takes PATTERN:NAME=VALUE, as in head.*:lr=0.01:weight-decay=0, not {}", quote(text));
+  return group;
 }
 
 SimulationOptions::Costs parse_costs(const std::string& list) {

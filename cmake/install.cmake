@@ -7,6 +7,10 @@ set_target_properties(troupe_program troupe_shared PROPERTIES INSTALL_RPATH_USE_
 install(TARGETS troupe_program)
 install(TARGETS troupe_headers troupe_archive troupe_shared EXPORT troupe-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET troupe_cuda)
+  set_target_properties(troupe_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS troupe_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY include/troupe TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT troupe-targets NAMESPACE troupe:: DESTINATION ${package_folder})

@@ -121,7 +121,9 @@ def check(checks: Checks, model: Path, prompts: Path, devices: str = "cpu,cpu,cp
             checks.expect(False, f"{claim} ends with status {outcome.status}: {outcome.messages}")
             return
         same = int((command.load_arrays(output)["tokens"] == expected).sum())
-    checks.expect(same == expected.size, f"{claim} gives {same} of the {expected.size} tokens of transformers")
+    checks.expect(
+        same == expected.size, f"{claim} gives {same} of the {expected.size} tokens of transformers"
+    )
 
 
 def check_small(checks: Checks, name: str, exporter: str, folder: Path) -> None:

@@ -17,7 +17,9 @@ from command import Checks
 
 def check_pretrained(checks: Checks, name: str, folder: Path) -> None:
     source = published_models.MODELS[name]
-    model = transformers.AutoModelForCausalLM.from_pretrained(source.repository, dtype="float32", use_cache=False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        source.repository, dtype="float32", use_cache=False
+    )
     plain = folder / f"{name}-without-cache" / "model.onnx"
     if not plain.exists():
         plain.parent.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,8 @@
 #include "graph/derivatives.h"
 #include "graph/gradient_sum.h"
 #include "graph/inspect.h"
+#include "graph/logits.h"
 #include "graph/opaque.h"
-#include "graph/quantized.h"
 #include "graph/simplify.h"
 
 namespace troupe::graph {
@@ -26,6 +26,8 @@ class BackwardPass {
       const auto* parameter = node.as<Parameter>();
       const bool varies = parameter ? trainable.at(parameter->index) : reads_any(node, varies_);
       varies_.push_back(varies && (is_floating(node.type.element) || node.as<Opaque>()));
+      reader_counts_.push_back(0);
+      for (const NodeIndex input : node.inputs) ++reader_counts_[input];
       views_parameter_.push_back(parameter || (node.is_view() && views_parameter_[node.inputs[0]]));
     }
   }
@@ -78,6 +80,8 @@ class BackwardPass {
     } else if (const std::optional<Value> unguarded = guarded_softmax(y)) {
       // Node by node, the NaNs that the guard hides would come back in the gradient.
       sum_for(unguarded->input(0)).add(softmax_derivative(y, dy));
+    } else if (const std::optional<LogitChunks> chunks = chunks_for(y, dy)) {
+      propagate_in_chunks(*chunks, y, dy);
     } else {
       for (std::size_t position = 0; position < y.node().inputs.size(); ++position) {
         const Value x = operand_of(y, position);
@@ -85,6 +89,71 @@ class BackwardPass {
         if (const std::optional<Value> dx = derivative(y, position, dy)) sum_for(x).add(*dx);
       }
     }
+  }
+
+  /// By node, whether it is computed from `source`.
+  std::vector<bool> descendants_of(Value source) const {
+    std::vector<bool> descends(builder_.node_count());
+    for (NodeIndex index = source.index(); index < builder_.node_count(); ++index)
+      descends[index] = index == source.index() || reads_any(builder_.node(index), descends);
+    return descends;
+  }
+
+  /// The gradient must be known without the likelihoods, as it is for any weighted sum of them.
+  std::optional<LogitChunks> chunks_for(Value y, Value dy) {
+    const auto chunks = LogitChunks::of(y, [&](Value x) { return reader_counts_[x.index()] == 1; });
+    if (!chunks || builder_.graph().chunked_loss || descendants_of(y)[dy.index()]) return std::nullopt;
+    Value weight = chunks->product().input(1);
+    if (!varies_[weight.index()]) return chunks;
+    while (only_rearranges(weight.node()) && !weight.node().as<Slice>()) weight = weight.input(0);
+    return weight.node().as<Parameter>() ? chunks : std::nullopt;
+  }
+
+  /// Moves the output projection and the loss into the backward pass, where each chunk of logits is made,
+  /// scored and differentiated before the next. So nothing is computed twice.
+  void propagate_in_chunks(const LogitChunks& chunks, Value y, Value dy) {
+    const Value hidden = chunks.product().input(0);
+    const Value weight = chunks.product().input(1);
+    std::vector<Value> likelihoods;
+    std::vector<Value> hidden_gradients;
+    for (std::int64_t number = 0; number < chunks.count(); ++number) {
+      const auto [product, scored] = chunks.make(number, std::identity{});
+      likelihoods.push_back(scored);
+      const Value dz = cast(*derivative(scored, 0, chunks.rows_of(dy, number)), product.element());
+      if (varies_[hidden.index()]) hidden_gradients.push_back(*derivative(product, 0, dz));
+      if (varies_[weight.index()])
+        assign_gradient(weight, reshape(*derivative(product, 1, dz), weight.shape()));
+      if (const std::optional<Value> bias = chunks.bias(); bias && varies_[bias->index()])
+        sum_for(*bias).add(reshape(sum(dz, {0}), bias->shape()));
+    }
+    if (varies_[hidden.index()]) sum_for(hidden).add(reshape(concat(hidden_gradients, 0), hidden.shape()));
+
+    Graph& graph = builder_.graph();
+    NodeIndex& loss = graph.outputs.front().node;
+    graph.fused.push_back({chunks.product().node().origin, builder_.node(loss).origin});
+    graph.chunked_loss = builder_.origin();
+    loss = repeated_with(y, reshape(concat(likelihoods, 0), y.shape()), loss).index();
+  }
+
+  /// Straight into the accumulator, so that no sum of such gradients is held beside it.
+  void assign_gradient(Value x, Value dx) {
+    for (; !x.node().as<Parameter>(); x = x.input(0)) dx = *derivative(x, 0, dx);
+    propagate(x, dx);
+  }
+
+  /// Computes `result` anew, from a stand-in for a value that it follows from.
+  Value repeated_with(Value replaced, Value stand_in, NodeIndex result) {
+    std::map<NodeIndex, Value> repeated{{replaced.index(), stand_in}};
+    for (NodeIndex index = replaced.index() + 1; index <= result; ++index) {
+      const Node& node = builder_.node(index);
+      if (std::ranges::none_of(node.inputs, [&](NodeIndex input) { return repeated.contains(input); }))
+        continue;
+      const auto inputs = transformed(node.inputs, [&](NodeIndex input) {
+        return repeated.contains(input) ? repeated.at(input) : Value{builder_, input};
+      });
+      repeated.emplace(index, builder_.add(node.operation, inputs, node.type));
+    }
+    return repeated.at(result);
   }
 
   /// A routine's backward runs once, for all of its results. The call's own sum only books its visit.
@@ -98,6 +167,7 @@ class BackwardPass {
   Builder builder_;
   std::vector<bool> varies_;  ///< With a trained parameter.
   std::vector<bool> views_parameter_;
+  std::vector<int> reader_counts_;
   std::map<std::pair<Origin, NodeIndex>, GradientSum> pending_;
   std::map<NodeIndex, NodeIndex> gradients_;  ///< By value, if there are lineages.
   std::map<NodeIndex, std::vector<std::optional<Value>>> result_gradients_;  ///< By Opaque node.
@@ -115,8 +185,7 @@ Graph differentiate(Graph graph, const std::vector<bool>& trainable) {
       return old.node().backward ? rule(rewriter, old) : std::nullopt;
     });
   }
-  // Or each dequantised weight would wait for the backward pass.
-  return dequantize_at_readers(keep_attention_statistics(std::move(graph)));
+  return keep_attention_statistics(std::move(graph));
 }
 
 }  // namespace troupe::graph

@@ -139,10 +139,13 @@ struct Graph {
   /// Running statistics, which training stores after each micro-batch's forward pass.
   std::vector<Assignment> statistics;
 
-  /// One for each trained parameter and model node that uses it, by parameter and then by origin.
+  /// The terms for each trained parameter and model node that uses it, by parameter and then by origin.
   std::vector<Assignment> gradients;
 
   std::vector<FusedSpan> fused;
+
+  /// The model node whose backward pass computes the loss, from chunks of logits that it must not keep.
+  std::optional<Origin> chunked_loss;
 
   /// The inputs whose values decided a shape or a branch. The graph holds for these values alone.
   Tensors bound_inputs;

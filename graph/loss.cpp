@@ -33,8 +33,14 @@ Value shifted_labels(Value labels) {
   return concat({slice(labels, -1, 1, labels.size(-1) - 1), nothing}, -1);
 }
 
+/// For each position.
+struct PositionScores {
+  Value losses;               ///< Cross-entropy's are negated.
+  std::optional<Value> hits;  ///< Whether the label is what the model predicts.
+};
+
 /// The log-likelihood of each label, or 0 where it is ignored.
-Value log_likelihoods(Value logits, Value labels, const Loss& loss) {
+PositionScores log_likelihoods(Value logits, Value labels, const Loss& loss) {
   const bool shift = loss.shift_labels;
   if (is_floating(labels.element())) {
     refuse("cross-entropy needs class numbers as labels, got {}; mse takes real targets",
@@ -55,13 +61,23 @@ Value log_likelihoods(Value logits, Value labels, const Loss& loss) {
   labels = unsqueeze(shift ? shifted_labels(labels) : labels, -1);
   const Value ignored = equal(labels, ignored_label);
   const Value classes = except_where(ignored, labels);
-  const Value picked = logits.builder().add(kernels::LogLikelihood{}, {logits, classes},
-                                            {widened(logits.element()), classes.shape()});
-  return except_where(ignored, picked);
+  Value picked = logits.builder().add(kernels::LogLikelihood{}, {logits, classes},
+                                      {widened(logits.element()), classes.shape()});
+  if (loss.label_smoothing > 0)
+    picked = picked +
+             (mean(widen(logits), {-1}) - widen(gather_elements(logits, classes, -1))) * loss.label_smoothing;
+  return {except_where(ignored, picked), equal(arg_reduce(Reduction::maximum, logits, -1), labels)};
 }
 
-/// Cross-entropy's are negated.
-Value position_losses(Builder& builder, const Loss& loss, const std::optional<TensorType>& labels_type) {
+/// Half of x + |x| has the right slope at 0, where max(x, 0) would have none.
+PositionScores binary_cross_entropies(Value logits, Value targets) {
+  const Value size = abs(logits);
+  return {(logits + size) * 0.5 - logits * targets + unary(UnaryFunction::log1p, exp(-size)),
+          equal(less(0, logits), less(0.5, targets))};
+}
+
+PositionScores position_scores(Builder& builder, const Loss& loss,
+                               const std::optional<TensorType>& labels_type) {
   if (builder.graph().outputs.empty()) refuse("the model has no output to take a loss of");
   const Value scored = scored_output(builder, builder.graph().outputs.front());
   if (!labels_type) refuse("the loss needs labels, and the data has none");
@@ -69,11 +85,14 @@ Value position_losses(Builder& builder, const Loss& loss, const std::optional<Te
   if (loss.kind == Loss::Kind::cross_entropy) return log_likelihoods(scored, labels, loss);
   if (loss.shift_labels) refuse("only the labels of cross-entropy can be shifted");
   const Value output = widen(scored);
-  return power(output - cast(labels_shaped(labels, output.shape()), output.element()), 2);
+  const Value targets = cast(labels_shaped(labels, output.shape()), output.element());
+  if (loss.kind == Loss::Kind::binary_cross_entropy) return binary_cross_entropies(output, targets);
+  return {power(output - targets, 2)};
 }
 
-Graph with_only_output(Builder&& builder, Value loss) {
+Graph with_outputs(Builder&& builder, Value loss, std::optional<Value> accuracy = {}) {
   builder.graph().outputs = {{"loss", loss.index()}};
+  if (accuracy) builder.graph().outputs.push_back({std::string{accuracy_output}, accuracy->index()});
   return prune(std::move(builder).finish());
 }
 
@@ -96,16 +115,23 @@ Graph add_position_losses(Graph graph, const Loss& loss, const std::optional<Ten
                           Origin origin) {
   Builder builder{std::move(graph)};
   builder.set_origin(origin);
-  const Value losses = position_losses(builder, loss, labels);
-  return with_only_output(std::move(builder), losses);
+  const Value losses = position_scores(builder, loss, labels).losses;
+  return with_outputs(std::move(builder), losses);
 }
 
-Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin) {
+Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin,
+               bool evaluating) {
   Builder builder{std::move(graph)};
   builder.set_origin(origin);
   std::vector<Value> terms;
+  std::optional<Value> accuracy;
   if (loss.kind != Loss::Kind::model_output) {
-    terms.push_back(position_losses(builder, loss, labels));
+    const auto [losses, hits] = position_scores(builder, loss, labels);
+    terms.push_back(losses);
+    if (evaluating && loss.has_accuracy()) {
+      const Value count = cast(sum(cast(*hits, ElementType::int64), all_axes(*hits)), ElementType::float64);
+      accuracy = reshape(count * builder.input(loss_scale_input, {ElementType::float64, {}}), {});
+    }
   } else {
     for (const Output& output : builder.graph().outputs)
       terms.push_back(widen(scored_output(builder, output)));
@@ -117,7 +143,7 @@ Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& l
     const Value scale = builder.input(loss_scale_name(term), {ElementType::float64, {}});
     accumulate(total, reshape(part * cast(scale, part.element()), {}));
   }
-  return with_only_output(std::move(builder), total.value());
+  return with_outputs(std::move(builder), total.value(), accuracy);
 }
 
 double mean_scale(const Loss& loss, const Tensor& labels) {

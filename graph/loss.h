@@ -19,6 +19,8 @@ inline constexpr std::string_view loss_scale_input = "troupe.loss_scale";
 /// The input for one term of a loss. Most have a single term, whose input is `loss_scale_input` itself.
 std::string loss_scale_name(std::size_t term);
 
+inline constexpr std::string_view accuracy_output = "accuracy";
+
 /// Cross-entropy does not count a position with this label.
 inline constexpr std::int64_t ignored_label = -100;
 
@@ -30,6 +32,9 @@ struct Loss {
 
     /// Of the first output. Labels have its shape, give or take axes of size 1.
     mean_squared_error,
+
+    /// Of the first output, as logits. Labels are as for the mean squared error.
+    binary_cross_entropy,
 
     /// The mean of `output`.
     model_output,
@@ -43,6 +48,14 @@ struct Loss {
 
   /// Of cross-entropy. By default the graph says; see graph/class_axis.h.
   std::optional<std::int64_t> class_axis;
+
+  double label_smoothing = 0;
+
+  /// A language model's perplexity says as much, and needs no logits to be kept whole.
+  bool has_accuracy() const {
+    return kind == Kind::binary_cross_entropy ||
+           (kind == Kind::cross_entropy && (!shift_labels || label_smoothing > 0));
+  }
 };
 
 /// For a loss over labels, leaves its value at each position as the only output. `labels` is the
@@ -53,8 +66,9 @@ Graph add_position_losses(Graph graph, const Loss& loss, const std::optional<Ten
 
 /// Leaves the micro-batch's share of the whole batch's loss as the only output: a scalar, in float64 for a
 /// float64 model and otherwise in float32. It is the sum of each output, times its `loss_scale_name`. A loss
-/// over labels first has its `add_position_losses`.
-Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin);
+/// over labels first has its `add_position_losses`. In an evaluation, the share of any accuracy follows it.
+Graph add_loss(Graph graph, const Loss& loss, const std::optional<TensorType>& labels, Origin origin,
+               bool evaluating = false);
 
 /// For a loss over labels, the scale that makes its sum a mean: that of every micro-batch of a batch with
 /// these `labels`. With nothing to count, it is 0.

@@ -79,6 +79,10 @@ struct ModelParameter {
   bool declared = false;
 
   Provenance provenance;
+
+  bool in_adapter = false;  ///< If any parameter is, only those are trained by default.
+  bool is_packed =
+      false;  ///< It holds another's codes or scales, and is read in its place if that is frozen.
 };
 
 /// A model node's tensors under one binding. Optional ones that are absent are left out.
@@ -117,6 +121,9 @@ struct Binding {
   bool evaluating = false;
 
   ComputedSizes computed_sizes = ComputedSizes::on_host;
+
+  /// By parameter, and empty in inference.
+  std::vector<bool> trained;
 
   /// If set, it gets one for each node that is lowered, and the graph is left unpruned so that they hold.
   std::vector<Signature>* signatures = nullptr;

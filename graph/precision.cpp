@@ -118,8 +118,9 @@ class Autocaster {
         narrow_(narrow),
         trained_(trained),
         is_sensitive_(find_sensitive_nodes(old_)),
-        may_overflow_(narrow == ElementType::float16 ? find_partial_results(old_)
-                                                     : std::vector<bool>(old_.nodes.size())) {}
+        may_overflow_(narrow == ElementType::float16 && trained.empty()
+                          ? find_partial_results(old_)
+                          : std::vector<bool>(old_.nodes.size())) {}
 
   Graph run() && {
     for (const Node& node : old_.nodes) {
@@ -197,7 +198,7 @@ class Autocaster {
                         {is_retyped(node.type.element) ? element : node.type.element, node.type.shape});
   }
 
-  /// It has no derivative, and needs none, since fp16 does not train.
+  /// It has no derivative, so training rounds such a product, as PyTorch's autocast does.
   Value unrounded_product(const Node& node, std::vector<Value> inputs) {
     for (std::size_t position = 0; position < inputs.size(); ++position)
       inputs[position] = converted(inputs[position], position < 2 ? narrow_ : full_type);
@@ -315,8 +316,6 @@ std::vector<bool> find_sensitive_nodes(const Graph& graph) {
 }
 
 Precision training_precision(const Graph& graph, Precision asked) {
-  if (asked == Precision::fp16)
-    refuse("fp16 is for inference, since small gradients vanish in it; train with the precision bf16");
   const auto is_narrow = [](const Node& node) {
     return node.type.element == ElementType::float16 || (node.as<Parameter>() && is_half(node.type.element));
   };

@@ -9,7 +9,7 @@
 // differentiated, and then goes through `absorb_rounding`.
 namespace troupe::graph {
 
-/// What a model trains in when `asked` is asked for. Throws Refusal for fp16.
+/// What a model trains in when `asked` is asked for.
 Precision training_precision(const Graph& graph, Precision asked);
 
 /// By node, whether no precision may round it: it leads to an angle, or it is arithmetic on whole numbers.

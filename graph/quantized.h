@@ -23,7 +23,7 @@ Value unpack_codes(Value bytes, int packing, std::int64_t columns);
 /// Whether `x` is a parameter or a literal, but for a few views, casts and dequantisations.
 bool is_stored(Value x);
 
-/// For inference: has products read quantised weights as they are packed, wherever a kernel can. Only if it
+/// Has products read quantised weights as they are packed, wherever a kernel can. Only if it
 /// `honours_rounding` may they round their other factor.
 Graph multiply_packed(Graph graph, bool honours_rounding);
 

@@ -274,6 +274,8 @@ std::vector<bool> choose_trainable(const Model& model, const Graph& graph,
   const std::vector<bool> usual = default_trainable(model, graph);
   const auto labels = parameter_labels(model, graph);
   std::vector<bool> chosen = patterns.train.empty() ? usual : std::vector<bool>(usual.size());
+  if (std::ranges::any_of(model.parameters, &ModelParameter::in_adapter))
+    chosen = transformed(model.parameters, &ModelParameter::in_adapter);
   for (const std::string& pattern : patterns.train) {
     std::vector<ParameterIndex> matched = matching(pattern, model, labels);
     const bool any_usual = std::ranges::any_of(matched, [&](ParameterIndex index) { return usual[index]; });
@@ -298,6 +300,20 @@ std::vector<bool> choose_trainable(const Model& model, const Graph& graph,
     if (chosen[index] && !obstacle.empty()) refuse("{}", obstacle);
   }
   return chosen;
+}
+
+std::vector<int> find_groups(const Model& model, const Graph& graph, const TrainablePatterns& patterns) {
+  const auto labels = parameter_labels(model, graph);
+  std::vector<int> places(model.parameters.size());
+  for (auto group = static_cast<int>(patterns.groups.size()); group > 0; --group) {
+    for (const std::string& pattern : patterns.groups[group - 1]) {
+      for (const ParameterIndex index : matching(pattern, model, labels)) places[index] = 2 * group;
+    }
+  }
+  for (const std::string& pattern : patterns.no_decay) {
+    for (const ParameterIndex index : matching(pattern, model, labels)) places[index] |= 1;
+  }
+  return places;
 }
 
 }  // namespace troupe::graph

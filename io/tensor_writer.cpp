@@ -120,6 +120,15 @@ void TensorWriter::commit() {
   state_->file.commit();
 }
 
+void write_tensors(const std::filesystem::path& path, StoredTensors tensors) {
+  TensorTypes types;
+  for (const auto& [name, tensor] : tensors) types[name] = tensor.type;
+  TensorWriter writer{path, types};
+  for (auto& [name, tensor] : tensors)
+    copy_in_chunks(tensor.type.bytes().count(), std::exchange(tensor.read, {}), writer.sink(name));
+  writer.commit();
+}
+
 void check_output_path(const std::filesystem::path& path, std::size_t tensor_count) {
   framer_for(path, tensor_count);
   const OutputFile trial{path};

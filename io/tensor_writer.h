@@ -39,6 +39,9 @@ class TensorWriter : Immovable {
   std::unique_ptr<State> state_;
 };
 
+/// Writes them all, one at a time.
+void write_tensors(const std::filesystem::path& path, StoredTensors tensors);
+
 /// Throws the Refusal that a TensorWriter would, for when the shapes are not known yet.
 void check_output_path(const std::filesystem::path& path, std::size_t tensor_count);
 

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/elements.h"
 #include "base/shapes.h"
 
 // What each primitive computes. Every one has a single, dense output, and takes inputs of any strides, so
@@ -389,18 +390,29 @@ struct Chain {
 
 /// (gradient, settings, state...) takes one optimizer step, by PyTorch's definitions, in one pass. The output
 /// is the weight, changed in place like the state, and the gradient is left zeroed for the next step. All are
-/// dense and of one floating type but `settings`, which is float64[3]: the learning rate, the step's number
-/// from 1, and a factor on the gradient. SGD's state is its velocity, if it has momentum; AdamW's is its two
-/// moments. All state starts as zeros.
+/// dense and of one floating type but `settings`, which is float64: a Step, and then a Group for each group
+/// of parameters. SGD's state is its velocity, if it has momentum; Adam's is its two moments. All state
+/// starts as zeros.
 struct Update {
-  enum class Rule : std::uint8_t { sgd, adamw };
+  enum class Rule : std::uint8_t { sgd, nesterov, adam, adamw };
+
+  struct Step {
+    double number = 1;
+    double gradient_factor = 1;  ///< If it is negative, nothing changes but the gradient.
+  };
+
+  struct Group {
+    double learning_rate = 0;
+    double weight_decay = 0;
+    double beta1 = 0;  ///< Or SGD's momentum.
+    double beta2 = 0;
+    double epsilon = 0;
+  };
 
   Rule rule = Rule::sgd;
-  double weight_decay = 0;
-  double momentum = 0;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
+  std::int32_t group = 0;
+
+  TROUPE_HOST_DEVICE bool is_adaptive() const { return rule >= Rule::adam; }
 };
 
 using Primitive =

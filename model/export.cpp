@@ -150,41 +150,88 @@ Parts parts_named(const ComposedModel& composed, const std::vector<std::string>&
   return parts;
 }
 
-}  // namespace
+using Save = std::function<void(const graph::Model& file, const graph::TrainedContents& contents)>;
 
-void save_model(const graph::Model& model, const std::filesystem::path& path,
-                const std::vector<std::string>& stage_names, const Shapes& shapes,
-                const graph::TrainedContents& trained) {
-  if (dynamic_cast<const ComposedModel*>(&model) == nullptr) {
+/// Hands the named stages to `save` as one file's model.
+void as_one_file(const graph::Model& model, const std::vector<std::string>& stage_names, const Shapes& shapes,
+                 const graph::TrainedContents& trained, const Save& save) {
+  const auto* composed = dynamic_cast<const ComposedModel*>(&model);
+  if (composed == nullptr) {
     for (const std::string& name : stage_names) {
       if (!name.empty()) refuse("the model has no stage {}", quote(name));
     }
-    return graph::save_onnx(model, path, trained);
+    return save(model, trained);
   }
-  const auto& composed = dynamic_cast<const ComposedModel&>(model);
-  const auto save = [&](const graph::Model& file, const std::vector<graph::ParameterIndex>& indices) {
-    const auto contents = [&](graph::ParameterIndex own) -> graph::TrainedBytes {
+  const auto contents_by = [&](const std::vector<graph::ParameterIndex>& indices) {
+    return [&](graph::ParameterIndex own) -> graph::TrainedBytes {
       if (graph::TrainedBytes bytes = trained ? trained(indices[own]) : nullptr) return bytes;
-      if (!composed.replaced[indices[own]]) return nullptr;
-      const graph::ModelParameter* weight = &composed.parameters[indices[own]];
+      if (!composed->replaced[indices[own]]) return nullptr;
+      const graph::ModelParameter* weight = &composed->parameters[indices[own]];
       return
           [weight](const memory::ByteSink& sink) { sink(0, io::load({weight->type, weight->read}).bytes()); };
     };
-    graph::save_onnx(file, path, contents, {.for_inference = composed.training || composed.is_trained});
   };
-  const Parts parts = parts_named(composed, stage_names);
-  if (parts.size() == 1 && parts.front()->stage->onnx() != nullptr) {
-    save(*parts.front()->stage->onnx(), parts.front()->parameters);
-    return;
-  }
+  const Parts parts = parts_named(*composed, stage_names);
+  if (parts.size() == 1 && parts.front()->stage->onnx() != nullptr)
+    return save(*parts.front()->stage->onnx(), contents_by(parts.front()->parameters));
   for (const ComposedModel::Part* part : parts) {
     if (dynamic_cast<const FormulaStage*>(part->stage.get()) != nullptr) continue;
     refuse("stage {} {}; name the stages to save", quote(part->stage->wiring.name),
            part->stage->onnx() != nullptr ? "is an ONNX model, which is saved alone"
                                           : "is C++ code, which ONNX cannot hold");
   }
-  const FormulaWriter writer{composed, parts, shapes};
-  save(writer.file, writer.indices);
+  const FormulaWriter writer{*composed, parts, shapes};
+  save(writer.file, contents_by(writer.indices));
+}
+
+bool names_state_dict(const std::filesystem::path& path) {
+  return lower_case(path.extension().string()) == ".safetensors";
+}
+
+/// Those that have adapters, if the model has stages.
+std::vector<std::string> adapted_stages(const graph::Model& model) {
+  std::vector<std::string> names;
+  const auto* composed = dynamic_cast<const ComposedModel*>(&model);
+  if (composed == nullptr) return names;
+  for (const ComposedModel::Part& part : composed->parts) {
+    if (std::ranges::any_of(part.stage->parameters, &graph::ModelParameter::in_adapter))
+      names.push_back(part.stage->wiring.name);
+  }
+  if (names.size() != 1) refuse("one stage must have adapters to save, but {} do", names.size());
+  return names;
+}
+
+}  // namespace
+
+void save_model(const graph::Model& model, const std::filesystem::path& path,
+                const std::vector<std::string>& stage_names, const Shapes& shapes,
+                const graph::TrainedContents& trained) {
+  const auto* composed = dynamic_cast<const ComposedModel*>(&model);
+  const bool for_inference = composed == nullptr || composed->training || composed->is_trained;
+  as_one_file(model, stage_names, shapes, trained, [&](const graph::Model& file, const auto& contents) {
+    names_state_dict(path) ? graph::save_state_dict(file, path, contents)
+                           : graph::save_onnx(file, path, contents, {.for_inference = for_inference});
+  });
+}
+
+void save_adapter(const graph::Model& model, const std::filesystem::path& folder,
+                  const graph::TrainedContents& trained) {
+  as_one_file(model, adapted_stages(model), {}, trained, [&](const graph::Model& file, const auto& contents) {
+    graph::save_adapter(file, folder, contents);
+  });
+}
+
+void check_saving(const graph::Model& model, const std::filesystem::path& path,
+                  const std::filesystem::path& adapter_folder, const std::vector<bool>& changed) {
+  const auto marks = [&](graph::ParameterIndex index) -> graph::TrainedBytes {
+    if (!changed[index]) return nullptr;
+    return [](const memory::ByteSink& /*sink*/) {};
+  };
+  if (names_state_dict(path)) as_one_file(model, {}, {}, marks, graph::check_state_dict);
+  if (adapter_folder.empty()) return;
+  as_one_file(model, adapted_stages(model), {}, marks, [&](const graph::Model& file, const auto& contents) {
+    graph::check_adapter(file, adapter_folder, contents);
+  });
 }
 
 }  // namespace troupe::modeling

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "graph/onnx/identity.h"
 #include "io/file.h"
+#include "io/peft_folder.h"
 
 namespace troupe::modeling {
 namespace {
@@ -57,6 +58,15 @@ FileGuard& FileGuard::writes(const Observation& observation) {
 FileGuard& FileGuard::writes_model(std::string name, fs::path path) {
   if (!path.empty()) outputs_.push_back({std::move(name), std::move(path), true});
   return *this;
+}
+
+FileGuard& FileGuard::writes_adapter(const fs::path& folder) {
+  if (folder.empty()) return *this;
+  // It may take the place of the one that it was made from.
+  std::erase_if(inputs_,
+                [&](const File& input) { return is_same_file(input.path, folder / io::peft_weights_file); });
+  return writes("the adapter", folder / io::peft_weights_file)
+      .writes("the adapter", folder / io::peft_config_file);
 }
 
 FileGuard& FileGuard::reads(const Dataset& data) {

@@ -26,6 +26,8 @@ class FileGuard {
   /// A model alone may take the place of the model that it was made from.
   FileGuard& writes_model(std::string name, std::filesystem::path path);
 
+  FileGuard& writes_adapter(const std::filesystem::path& folder);
+
   /// Throws Refusal if an output would replace an input or another output, however their paths are spelt.
   void check() const;
 

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "io/peft_folder.h"
 #include "model/export.h"
 #include "model/file_guard.h"
 #include "model/formula_stage.h"
@@ -51,11 +52,17 @@ Model& Model::input(std::string name, ElementType element, const Shape& shape) {
 Model& Model::add(const Wiring& wiring, const std::filesystem::path& onnx_file, const OnnxOptions& options) {
   graph::LoadOptions loading;
   if (!options.inference_only) loading = {options.tie_copies, options.tie, options.untie};
+  loading.lora = options.lora;
+  loading.adapter = options.adapter;
+  loading.quantize = options.quantize;
+  loading.weights = options.weights;
   add_stage(edit(), wiring, [&](Wiring own) {
     return modeling::make_onnx_stage(std::move(own), graph::load_onnx(onnx_file, loading));
   });
   edit().is_inference_only |= options.inference_only;
   edit().onnx_files.push_back(std::filesystem::absolute(onnx_file));
+  for (const std::string& file : options.weights.files) edit().weight_files.emplace_back(file);
+  if (!options.adapter.empty()) edit().weight_files.push_back(options.adapter / io::peft_weights_file);
   return *this;
 }
 

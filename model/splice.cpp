@@ -62,6 +62,10 @@ class Splicer {
     request.binding.shapes.clear();
     request.binding.computed_sizes = graph::ComputedSizes::on_host;
     request.binding.evaluating |= composed_.is_trained && !composed_.training;
+    if (!binding_.trained.empty()) {
+      request.binding.trained = transformed(
+          part.parameters, [&](graph::ParameterIndex index) -> bool { return binding_.trained[index]; });
+    }
     request.binding.outputs = needed_outputs(stage.wiring);
     request.binding.value_of = [this](const std::string& name) {
       return builder_.evaluate(values_.at(name));

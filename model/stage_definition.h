@@ -55,8 +55,9 @@ struct ModelDefinition {
   bool is_inference_only = false;
   std::vector<graph::ModelInput> inputs;
   std::vector<std::shared_ptr<const StageDefinition>> stages;
-  std::vector<std::filesystem::path> onnx_files;  ///< Those that the stages were loaded from.
-  Tensors trained;                                ///< Weights that replace their first values.
+  std::vector<std::filesystem::path> onnx_files;    ///< Those that the stages were loaded from.
+  std::vector<std::filesystem::path> weight_files;  ///< And those of their adapters and OnnxOptions::weights.
+  Tensors trained;                                  ///< Weights that replace their first values.
 };
 
 /// Runs `action`, and puts the stage's name before any error of its.

@@ -20,7 +20,9 @@ Timer = Callable[[Prompts, int], float]
 def genai(folder: Path, threads: int, together: bool) -> Timer:
     """On a CPU it has no continuous batching, so prompts go in one padded batch or one after another."""
     config = onnxruntime_genai.Config(str(folder))
-    config.overlay(f'{{"model": {{"decoder": {{"session_options": {{"intra_op_num_threads": {threads}}}}}}}}}')
+    config.overlay(
+        f'{{"model": {{"decoder": {{"session_options": {{"intra_op_num_threads": {threads}}}}}}}}}'
+    )
     model = onnxruntime_genai.Model(config)
     padding = onnxruntime_genai.Tokenizer(model).pad_token_id
 
@@ -109,7 +111,9 @@ def llama(path: Path, threads: int, flash_attention: bool, unified_cache: bool) 
         start = time.perf_counter()
         for step in range(count):
             chosen = decode(context, batch, tokens)
-            tokens = [(sequence, len(row) + step, chosen[sequence], True) for sequence, row in enumerate(prompts)]
+            tokens = [
+                (sequence, len(row) + step, chosen[sequence], True) for sequence, row in enumerate(prompts)
+            ]
         seconds = time.perf_counter() - start
         llama_cpp.llama_batch_free(batch)
         llama_cpp.llama_free(context)

@@ -27,6 +27,7 @@ struct Call {
   std::set<std::size_t> packed_inputs;  ///< Those of a type such as int4, which come as int8 or uint8.
   Control* control = nullptr;           ///< Null unless the node is in a file.
   std::optional<std::size_t> body;
+  bool is_from_pytorch = false;
 
   Value operator[](std::size_t position) const;
   std::optional<Value> optional(std::size_t position) const;

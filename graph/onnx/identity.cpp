@@ -39,6 +39,9 @@ std::string checksum_of_graph(const Model& model) {
     if (use.literal)
       text.append(reinterpret_cast<const char*>(use.literal->bytes().data()), use.literal->bytes().size());
   }
+  for (const auto& [step, adapter] : loaded.adapters)
+    text += fmt::format("{} {} {}", step, adapter.alpha, to_string(model.parameters[adapter.down].type));
+  for (const auto& [parameter, form] : loaded.packed_forms) text += std::to_string(form.packing);
   return fmt::format("{:08x}", io::checksum_of(text));
 }
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 
+#include "graph/onnx/adapters.h"
 #include "graph/onnx/onnx.h"
-#include "graph/onnx/onnx_model.h"
+#include "graph/onnx/packing.h"
 #include "graph/onnx/stages.h"
 
 namespace troupe::graph {
@@ -42,6 +43,8 @@ std::shared_ptr<const Model> load_file(std::shared_ptr<const io::InputFile> file
     std::ranges::sort(paths);
     paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
   }
+  add_adapters(*model, options);
+  add_packed_forms(*model, options.quantize);
   return model;
 }
 

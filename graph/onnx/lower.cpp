@@ -5,9 +5,11 @@
 #include <unordered_map>
 
 #include "graph/deferral.h"
+#include "graph/onnx/adapters.h"
 #include "graph/onnx/limits.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/packing.h"
 #include "graph/quantized.h"
 
 namespace troupe::graph::importer {
@@ -176,7 +178,13 @@ class Lowering final : Control {
     count_step();
     const Step& step = model_.steps[index];
     const Call call = call_of(step);
-    const std::vector<Value> results = step.known->formula(call).values;
+    std::vector<Value> results = step.known->formula(call).values;
+    if (const auto found = model_.adapters.find(index); found != model_.adapters.end()) {
+      const Adapter& adapter = found->second;
+      const bool trains = !binding_.trained.empty() && !binding_.evaluating;
+      results[0] = with_branch(results[0], call, parameter(adapter.down), parameter(adapter.up),
+                               adapter.alpha, trains ? model_.adapter_dropout : 0);
+    }
     for (std::size_t output = 0; output < call.output_count; ++output) {
       const Slot slot = step.outputs[output];
       if (!needs_.has(slot)) continue;
@@ -205,7 +213,8 @@ class Lowering final : Control {
               .stored = [this](TensorIndex tensor) { return stored(tensor); },
               .evaluating = binding_.evaluating,
               .control = this,
-              .body = step.body};
+              .body = step.body,
+              .is_from_pytorch = model_.message->producer_name() == "pytorch"};
     while (step.outputs[call.output_count - 1] == absent) --call.output_count;
     for (const Slot slot : step.inputs) {
       const std::size_t position = call.inputs.size();
@@ -266,12 +275,20 @@ class Lowering final : Control {
   Value as_it_lies(TensorIndex tensor) {
     const TensorUse& use = model_.uses[tensor];
     if (use.literal) return builder_.literal(*use.literal);
-    auto found = parameters_.find(*use.parameter);
-    if (found == parameters_.end()) {
-      const Value parameter = builder_.parameter(*use.parameter, model_.parameters[*use.parameter].type);
-      found = parameters_.emplace(*use.parameter, parameter).first;
-    }
-    return use.transposed ? swap_axes(found->second, 0, 1) : found->second;
+    const ParameterIndex index = *use.parameter;
+    const auto form = model_.packed_forms.find(index);
+    const bool is_packed =
+        form != model_.packed_forms.end() && (binding_.trained.empty() || !binding_.trained[index]);
+    const Value value = !is_packed ? parameter(index)
+                                   : unpacked(form->second, model_.parameters[index].type,
+                                              parameter(form->second.codes), parameter(form->second.scales));
+    return use.transposed ? swap_axes(value, 0, 1) : value;
+  }
+
+  Value parameter(ParameterIndex index) {
+    if (!parameters_.contains(index))
+      parameters_.emplace(index, builder_.parameter(index, model_.parameters[index].type));
+    return parameters_.at(index);
   }
 
   Tensor contents_of(const Node& source) const {

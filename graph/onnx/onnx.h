@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "graph/model.h"
+#include "troupe/onnx_options.h"
 
 namespace troupe::graph {
 
@@ -18,6 +19,12 @@ struct LoadOptions {
   /// here, but becomes its parameters' Provenance::obstacle.
   std::vector<std::string> tie;
   std::vector<std::string> untie;
+
+  // As in OnnxOptions.
+  LoraOptions lora;
+  std::filesystem::path adapter;
+  Quantization quantize = Quantization::none;
+  Dataset weights;
 };
 
 /// Reads an ONNX file's graph, and leaves its weights on disk. If it has tensors or inputs that troupe cannot
@@ -48,10 +55,21 @@ struct SaveOptions {
   bool for_inference = true;
 };
 
-/// Writes the graph that `load_onnx` read into `model`, with new weights. Each TrainedBytes is called once,
-/// on the calling thread. The file appears whole or not at all, and may be the one that was loaded.
+/// Writes the graph that `load_onnx` read into `model`, with new weights and any adapters. Each TrainedBytes
+/// is called once, on the calling thread. The file appears whole or not at all, and may be the one that was
+/// loaded.
 void save_onnx(const Model& model, const std::filesystem::path& path, const TrainedContents& contents,
                const SaveOptions& options = {});
+
+/// Writes what has changed, with any adapters merged, as the exported module's state dict would hold it.
+void save_state_dict(const Model& model, const std::filesystem::path& path, const TrainedContents& contents);
+
+/// Writes PEFT's folder.
+void save_adapter(const Model& model, const std::filesystem::path& folder, const TrainedContents& contents);
+
+/// These throw the Refusal that saving would, and read no contents.
+void check_state_dict(const Model& model, const TrainedContents& contents);
+void check_adapter(const Model& model, const std::filesystem::path& folder, const TrainedContents& contents);
 
 /// By node, its key in ONNX Runtime's node statistics: its name, and a hash of its inputs' and outputs'.
 std::vector<std::string> node_statistics_keys(const Model& model);

@@ -59,6 +59,24 @@ struct TensorUse {
   bool transposed = false;  ///< It is a tied copy, and the parameter's transpose.
 };
 
+/// A low-rank branch beside a product. See graph/onnx/adapters.h.
+struct Adapter {
+  std::string module;
+  ParameterIndex down = 0;
+  ParameterIndex up = 0;
+  double alpha = 1;
+  std::optional<ParameterIndex> merges_into;  ///< The product's weight, unless it is quantised or shared,
+  bool has_inputs_first = false;              ///< and whether that is [inputs, outputs].
+};
+
+/// A matrix as rows of codes, in blocks that share a scale. See graph/onnx/packing.h.
+struct PackedForm {
+  ParameterIndex codes = 0;
+  ParameterIndex scales = 0;
+  int packing = 1;             ///< Codes in a byte.
+  bool is_transposed = false;  ///< Its rows are the matrix's columns.
+};
+
 /// An ONNX file as one list of steps, with its local functions and branches laid out in line.
 class OnnxModel : public Model {
  public:
@@ -87,6 +105,11 @@ class OnnxModel : public Model {
   std::vector<SourceTensor> tensors;
   std::vector<TensorUse> uses;  ///< By TensorIndex.
   bool ties_are_settled = false;
+
+  std::map<std::size_t, Adapter> adapters;  ///< By step.
+  double adapter_dropout = 0;
+  std::string adapter_config = "{}";  ///< See io::PeftAdapter.
+  std::map<ParameterIndex, PackedForm> packed_forms;
 };
 
 /// Fills in the model's nodes, steps, branches and slots.

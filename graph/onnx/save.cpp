@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/elements.h"
+#include "graph/onnx/adapters.h"
 #include "graph/onnx/inference_mode.h"
 #include "graph/onnx/onnx.h"
 #include "graph/onnx/onnx_model.h"
@@ -74,7 +75,7 @@ void write_trained(const ModelParameter& parameter, const TrainedBytes& bytes,
 void write_tensors(const OnnxModel& model, const std::vector<Destination>& destinations,
                    const std::vector<TrainedBytes>& trained) {
   std::vector<std::vector<std::size_t>> copies(model.parameters.size());
-  for (std::size_t tensor = 0; tensor < destinations.size(); ++tensor) {
+  for (std::size_t tensor = 0; tensor < model.tensors.size(); ++tensor) {
     if (const auto parameter = model.uses[tensor].parameter) {
       copies[*parameter].push_back(tensor);
     } else {
@@ -130,6 +131,8 @@ std::size_t inline_size(const OnnxModel& model) {
   constexpr std::size_t framing_max = 64;
   std::size_t size = model.message->ByteSizeLong();
   for (const SourceTensor& tensor : model.tensors) size += tensor.contents.type.bytes().count() + framing_max;
+  for (const auto& [step, adapter] : model.adapters)
+    size += (model.parameters[adapter.down].type.bytes() + model.parameters[adapter.up].type.bytes()).count();
   return size;
 }
 
@@ -155,20 +158,28 @@ void write_model(const OnnxModel& model, const io::OutputFile& file, const io::O
   onnx::ModelProto message = *model.message;
   std::vector<TrainedBytes> trained;
   trained.reserve(model.parameters.size());
+  const TrainedContents merged = options.stages ? contents : with_adapters_merged(model, contents);
   for (ParameterIndex index = 0; index < std::ssize(model.parameters); ++index)
-    trained.push_back(contents(index));
+    trained.push_back(merged(index));
   if (model.ties_are_settled) write_record(record_of(model, trained), message);
   if (options.stages) {
     annotate_stages(model, *options.stages, message);
   } else if (options.for_inference) {
     set_inference_mode(message);
   }
-  const std::vector<onnx::TensorProto*> tensors = tensors_of(message);
+  std::vector<onnx::TensorProto*> tensors = tensors_of(message);
+  std::vector<io::StoredTensor> sources = transformed(model.tensors, &SourceTensor::contents);
+  if (!options.stages) {
+    for (auto& [tensor, source] : write_branches(model, contents, message)) {
+      tensors.push_back(tensor);
+      sources.push_back(std::move(source));
+    }
+  }
   std::vector<Destination> destinations(tensors.size());
   std::unordered_map<const onnx::TensorProto*, std::size_t> indices;
   std::unordered_map<const onnx::TensorProto*, std::size_t> inline_sizes;
   for (std::size_t index = 0, data_end = 0; index < tensors.size(); ++index) {
-    const std::size_t size = model.tensors[index].contents.type.bytes().count();
+    const std::size_t size = sources[index].type.bytes().count();
     if (data && size >= external_bytes_min) {
       destinations[index] = {data, divide_up(data_end, external_alignment) * external_alignment};
       refer_to_data(*tensors[index], data->path(), {destinations[index].offset, size});
@@ -186,6 +197,8 @@ void write_model(const OnnxModel& model, const io::OutputFile& file, const io::O
     offset += piece.room;
   }
   write_tensors(model, destinations, trained);
+  for (std::size_t index = model.tensors.size(); index < tensors.size(); ++index)
+    copy_unchanged(sources[index], destinations[index]);
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include "graph/onnx/sharing.h"
 #include "graph/onnx/stages.h"
 #include "graph/onnx/wire.h"
+#include "io/catalog.h"
+#include "io/conversion.h"
 #include "io/sources.h"
 #include "io/tensor_proto.h"
 
@@ -98,6 +100,10 @@ class Reader {
       : file_(std::move(file)), data_files_(file_->path()), unsupported_(unsupported) {}
 
   Source read(const LoadOptions& options) && {
+    for (const std::string& file : options.weights.files) weights_.add(io::open_tensors(file));
+    for (const auto& [name, tensor] : options.weights.tensors)
+      weights_.add(name, [given = tensor] { return io::stored(given.to_host()); }, "the options");
+    has_weights_ = !weights_.names().empty();
     const auto message = std::make_shared<onnx::ModelProto>();
     extents_ = parse_around_weights(*file_, *message);
     if (message->opset_import().empty())
@@ -145,6 +151,12 @@ class Reader {
     if (extent != extents_.end()) {
       require_size(tensor, extent->second.size);
       tensor.contents.read = io::file_source(file_, extent->second.offset);
+    } else if (proto.data_location() == onnx::TensorProto::EXTERNAL && has_weights_) {
+      const io::StoredTensor given = weights_.at(external_entry(proto, "location").value_or(""));
+      if (given.type.shape != tensor.contents.type.shape)
+        refuse("the tensor {} is {}, but {} is {}", quote(tensor.name), to_string(tensor.contents.type),
+               given.origin, to_string(given.type));
+      tensor.contents = io::converted(given, tensor.contents.type.element);
     } else if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
       const std::size_t size = tensor.contents.type.bytes().count();
       // ONNX Runtime takes a length of 0 as one that is left out.
@@ -291,6 +303,8 @@ class Reader {
 
   std::shared_ptr<const io::InputFile> file_;
   DataFiles data_files_;
+  io::Catalog weights_;
+  bool has_weights_ = false;
   Unsupported& unsupported_;
   Extents extents_;
   std::unordered_map<const onnx::TensorProto*, TensorIndex> indices_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "troupe/expression.h"
+#include "troupe/onnx_options.h"
 #include "troupe/stage.h"
 
 namespace troupe {
@@ -26,19 +27,6 @@ struct Wiring {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::optional<int> device;  ///< Pins it to this place in the device list.
-};
-
-struct OnnxOptions {
-  /// Makes one weight of a parameter that the exporter stored twice, so that training keeps the copies equal.
-  bool tie_copies = true;
-
-  /// Globs over weights' names and module paths. They settle whether equal weights are one, where the file
-  /// does not say. A Trainer refuses what stays open; a Pipeline does not care.
-  std::vector<std::string> tie;
-  std::vector<std::string> untie;
-
-  /// Skips the search for tied weights, which reads them. A Trainer refuses such a model.
-  bool inference_only = false;
 };
 
 /// Stages, in any order, joined by the names of their tensors. Its outputs are those that no stage reads.

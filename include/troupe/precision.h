@@ -12,7 +12,7 @@ enum class Precision : unsigned char {
   fp32,
   tf32,  ///< As fp32, but a GPU may round the factors of products and convolutions to 11 bits.
   bf16,  ///< Products, convolutions and attention in bfloat16. Sums and trained weights stay in float32.
-  fp16,  ///< Likewise in float16, for inference.
+  fp16,  ///< Likewise in float16. Training scales the loss, and skips a step that overflows.
 };
 
 /// Reads one of the five names. Throws Refusal for any other.

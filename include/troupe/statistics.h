@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,13 @@ struct StageStatistics {
   Bytes device_peak;
   std::chrono::duration<double> busy{};
   int queue_depth = 0;  ///< Passes of micro-batches that it has been given and has not finished.
+};
+
+/// A model's score on a set of data.
+struct Evaluation {
+  double loss = 0;
+  std::optional<double> accuracy;  ///< The share of the labels that it predicts, under either cross-entropy.
+  std::optional<double> perplexity;  ///< For labels along sequences, without smoothing.
 };
 
 /// What a Generator has done since it started.

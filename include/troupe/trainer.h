@@ -27,17 +27,18 @@ struct FitOptions {
   /// Scored after each epoch, and at the end.
   std::optional<Dataset> evaluation;
 
-  /// Where the trained model goes. Only a job that has finished replaces a file.
+  /// Where the trained model goes, and its adapter. Only a job that has finished replaces either.
   std::filesystem::path save;
+  std::filesystem::path save_adapter;
 
-  /// For work that neither `save` nor a checkpoint keeps. If the name is taken, it gets a number.
+  /// For work that neither those nor a checkpoint keep. If the name is taken, it gets a number.
   std::filesystem::path fallback_save;
 
   std::function<void(const PlanSummary&)> planned;  ///< Before any device is loaded.
   std::function<void()> loaded;                     ///< Before the first step.
   std::function<void(const Step&)> stepped;
   std::function<void(const std::string& line)> rebalanced;
-  std::function<void(double loss)> evaluated;
+  std::function<void(const Evaluation&)> evaluated;
   std::function<void(const std::filesystem::path&)> checkpointed;
   std::function<void(const std::filesystem::path&)> saved;
   std::function<bool()> should_stop;  ///< Asked after each step.
@@ -88,8 +89,8 @@ class Trainer {
   /// writes checkpoints, and saves. Unless a step itself fails, what it has learnt is kept however it ends.
   FitResult fit(const Dataset& data, const FitOptions& options = {});
 
-  /// The loss over all of the data, with no dropout.
-  double evaluate(const Dataset& data);
+  /// Over all of the data, with no dropout.
+  Evaluation evaluate(const Dataset& data);
 
   /// Writes a checkpoint now, unless the latest is of this step. `run` and `close` end with one too.
   void checkpoint();
@@ -103,17 +104,28 @@ class Trainer {
   /// Moves to these devices before the next step. Throws Refusal, and the plan stays, if that cannot be done.
   void set_devices(std::vector<Device> devices);
 
+  /// Gives the options' groups other numbers, from the next step on. Their patterns must stay.
+  void set_groups(std::vector<ParameterGroup> groups);
+
+  /// Copies to the host what training changes, by the weights' names.
+  Tensors weights();
+
   /// The model with its present weights, which this copies to the host.
   Model model();
 
-  /// As Model::save, but it streams the weights from the devices.
-  void save(const std::filesystem::path& onnx_file, const std::vector<std::string>& stages = {});
+  /// As Model::save, but it streams the weights from the devices. A .safetensors file gets only what training
+  /// has changed, under the names of the exported module and in its layout. Adapters are merged.
+  void save(const std::filesystem::path& file, const std::vector<std::string>& stages = {});
+
+  /// Writes the adapters as PEFT's folder, with any other modules that are trained.
+  void save_adapter(const std::filesystem::path& folder);
 
   /// Waits for nothing. It is empty until there is a plan.
   std::vector<StageStatistics> statistics() const;
 
   std::string plan() const;  ///< The stages and each device's memory, as tables.
-  std::string report();      ///< The plan, losses and measurements, as the JSON of `troupe train --report`.
+  std::string page();    ///< The HTML of Observation::html, so far. It has a timeline only if that is set.
+  std::string report();  ///< The plan, losses and measurements, as the JSON of `troupe train --report`.
 
  private:
   class Implementation;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -21,6 +22,9 @@ struct CheckpointOptions {
 
   /// Lets Trainer::fit resume on other data than the checkpoint's, from its start.
   bool new_data = false;
+
+  /// Also keeps, in the subfolder "best", the one whose evaluation has had the lowest loss.
+  bool keep_best = false;
 };
 
 /// An embedding's `padding_idx`, where the file does not show it.
@@ -29,16 +33,27 @@ struct PaddingRow {
   std::optional<std::int64_t> row;
 };
 
+/// Other numbers for the optimizer, for some of the weights. What is left out is the job's.
+struct ParameterGroup {
+  std::vector<std::string> patterns;  ///< As TrainingOptions::trainable.
+  std::optional<double> learning_rate;
+  std::optional<double> weight_decay;
+  std::optional<double> momentum;
+  std::optional<std::array<double, 2>> betas;
+  std::optional<double> epsilon;
+};
+
 /// Losses and optimizers are PyTorch's, with its defaults.
 struct TrainingOptions {
   enum class Loss : std::uint8_t {
     by_labels,  ///< Cross-entropy for integer labels, else the mean squared error; refuses floats of 0 and 1.
     cross_entropy,
     mean_squared_error,
-    output,  ///< The mean of the output itself, so that a stage can compute any loss.
+    output,                ///< The mean of the output itself, so that a stage can compute any loss.
+    binary_cross_entropy,  ///< Of logits.
   };
-  enum class Optimizer : std::uint8_t { adamw, sgd };
-  enum class Decay : std::uint8_t { none, cosine };
+  enum class Optimizer : std::uint8_t { adamw, sgd, adam, nesterov };
+  enum class Decay : std::uint8_t { none, cosine, linear };
   enum class Recompute : std::uint8_t {
     as_needed,  ///< Only on devices that lack room.
     none,
@@ -90,6 +105,12 @@ struct TrainingOptions {
   std::string trim;  ///< A padding mask among the inputs, by which each batch is cut to its longest row.
 
   CheckpointOptions checkpoints;
+
+  double label_smoothing = 0;  ///< Of cross-entropy.
+  std::array<double, 2> betas{0.9, 0.999};
+  double epsilon = 1e-8;
+  std::vector<std::string> no_decay;   ///< Globs over the weights that get no weight decay, in any group.
+  std::vector<ParameterGroup> groups;  ///< A weight belongs to the first that matches it.
 };
 
 }  // namespace troupe

@@ -353,14 +353,20 @@ class CaseMaker {
   }
 
   void add_updates(ElementType element, std::int64_t count) {
-    for (int moments = 0; moments <= 2; ++moments) {
-      const Update update{moments == 2 ? Update::Rule::adamw : Update::Rule::sgd, 0.1,
-                          moments == 1 ? 0.9 : 0};
-      std::vector inputs{dense(element, {count}), Sampler::of(float64, {0.05, 3, 0.5})};
+    using enum Update::Rule;
+    for (const auto& [rule, moments, factor] : {std::tuple{sgd, 0, 0.5},
+                                                {sgd, 1, 0.5},
+                                                {nesterov, 1, 0.5},
+                                                {adam, 2, 0.5},
+                                                {adamw, 2, 0.5},
+                                                {adamw, 2, -1}}) {
+      const Update update{rule, 1};
+      std::vector inputs{dense(element, {count}),
+                         Sampler::of(float64, {3, factor, 0, 0, 0, 0, 0, 0.05, 0.1, 0.9, 0.999, 1e-8})};
       if (moments > 0) inputs.push_back(dense(element, {count}));
       if (moments > 1) inputs.push_back(dense(element, {count}, {0.01, 1}));
       Sample weight = dense(element, {count});
-      add(moments == 2 ? "Update, AdamW" : "Update, SGD", update, std::move(inputs), {element, {count}}, 1)
+      add(moments == 2 ? "Update, Adam" : "Update, SGD", update, std::move(inputs), {element, {count}}, 1)
           .weight = std::move(weight);
     }
   }

@@ -87,7 +87,11 @@ class UpdateKernel final : public TunedKernel {
         count_(element_count(call.output.shape)) {}
 
   void launch(const Arguments& arguments) const override {
-    const portable::Coefficients<float> coefficients(update_, &portable::at<double>(arguments.inputs[1], 0));
+    const portable::Coefficients<float> coefficients(update_, arguments.inputs[1]);
+    if (coefficients.skips()) {
+      std::fill_n(floats(arguments.inputs[0]), count_, 0.0F);
+      return;
+    }
     threads_.share(divide_up(count_, run_length), 4 * run_length, [&](Share share) {
       const std::int64_t first = share.first * run_length;
       const auto input = [&](std::size_t i) {

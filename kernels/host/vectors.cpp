@@ -206,18 +206,17 @@ void update(const portable::Coefficients<float>& coefficients, float* gradients,
                           HWY_ATTR { return rest >= lanes ? get(run + i) : get_some(run + i, rest, 1); };
     const auto write = [&](Vector value, float* run)
                            HWY_ATTR { rest >= lanes ? put(value, run + i) : put_some(value, rest, run + i); };
-    const Vector gradient = hn::Mul(read(gradients), all(c.gradient_factor));
     Vector weight = read(weights);
-    Vector first = firsts == nullptr ? all(0) : hn::Mul(read(firsts), all(c.first_keep));
-    Vector direction;
-    if (seconds == nullptr) {
-      direction = first = hn::Add(first, hn::MulAdd(weight, all(c.decay), gradient));
-    } else {
-      first = hn::MulAdd(gradient, all(c.first_take), first);
+    const Vector gradient =
+        hn::MulAdd(weight, all(c.penalty), hn::Mul(read(gradients), all(c.gradient_factor)));
+    const Vector kept = firsts == nullptr ? all(0) : hn::Mul(read(firsts), all(c.first_keep));
+    const Vector first = hn::MulAdd(gradient, all(c.first_take), kept);
+    Vector direction = c.looks_ahead ? hn::MulAdd(first, all(c.first_keep), gradient) : first;
+    if (seconds != nullptr) {
       const Vector second = hn::MulAdd(hn::Mul(gradient, all(c.second_take)), gradient,
                                        hn::Mul(read(seconds), all(c.second_keep)));
       write(second, seconds);
-      weight = hn::Mul(weight, all(c.decay));
+      weight = hn::Mul(weight, all(c.shrinkage));
       direction = hn::Div(first, hn::MulAdd(hn::Sqrt(second), all(c.second_correction), all(c.epsilon)));
     }
     if (firsts != nullptr) write(first, firsts);

@@ -9,30 +9,36 @@ template <class T>
 struct Coefficients {
   T gradient_factor;
   T step_size;
-  T decay;  ///< SGD adds this much of the weight to the gradient; AdamW multiplies the weight by it.
+  T penalty;    ///< So much of the weight is added to the gradient,
+  T shrinkage;  ///< or else, in AdamW, the weight is multiplied by this.
   T first_keep;
-  T first_take;
-  T second_keep;
-  T second_take;
-  T second_correction;
-  T epsilon;
+  T first_take = 1;
+  T second_keep = 0;
+  T second_take = 0;
+  T second_correction = 1;
+  T epsilon = 0;
+  bool looks_ahead;
 
-  TROUPE_HOST_DEVICE Coefficients(const Update& update, const double* settings)
-      : gradient_factor(T(settings[2])),
-        step_size(T(settings[0])),
-        decay(T(update.weight_decay)),
-        first_keep(T(update.momentum)),
-        first_take(T(1 - update.beta1)),
-        second_keep(T(update.beta2)),
-        second_take(T(1 - update.beta2)),
-        second_correction(1),
-        epsilon(T(update.epsilon)) {
-    if (update.rule == Update::Rule::sgd) return;
-    step_size = T(settings[0] / (1 - std::pow(update.beta1, settings[1])));
-    decay = T(1 - settings[0] * update.weight_decay);
-    first_keep = T(update.beta1);
-    second_correction = T(1 / std::sqrt(1 - std::pow(update.beta2, settings[1])));
+  TROUPE_HOST_DEVICE Coefficients(const Update& update, std::byte* settings)
+      : looks_ahead(update.rule == Update::Rule::nesterov) {
+    const Update::Step step = at<Update::Step>(settings, 0);
+    const Update::Group group = at<Update::Group>(settings + sizeof step, update.group);
+    const bool is_decoupled = update.rule == Update::Rule::adamw;
+    gradient_factor = T(step.gradient_factor);
+    step_size = T(group.learning_rate);
+    penalty = T(is_decoupled ? 0 : group.weight_decay);
+    shrinkage = T(is_decoupled ? 1 - group.learning_rate * group.weight_decay : 1);
+    first_keep = T(group.beta1);
+    if (!update.is_adaptive()) return;
+    step_size = T(group.learning_rate / (1 - std::pow(group.beta1, step.number)));
+    first_take = T(1 - group.beta1);
+    second_keep = T(group.beta2);
+    second_take = T(1 - group.beta2);
+    second_correction = T(1 / std::sqrt(1 - std::pow(group.beta2, step.number)));
+    epsilon = T(group.epsilon);
   }
+
+  TROUPE_HOST_DEVICE bool skips() const { return gradient_factor < 0; }
 };
 
 /// A row is a run of elements, so that a thread works out the coefficients once for many.
@@ -49,7 +55,7 @@ struct UpdateWork {
 
   template <class T, int Size = 1, class Team>
   TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
-    const Coefficients<T> c(update, &at<double>(buffers.inputs[1], 0));
+    const Coefficients<T> c(update, buffers.inputs[1]);
     const std::int64_t start = index * row_length;
     const std::int64_t length = smaller(count - start, +row_length);
     team.each(Run<Size>::count_in(length, start), [&](std::int64_t number) {
@@ -65,27 +71,26 @@ struct UpdateWork {
   template <class T, int Size>
   TROUPE_HOST_DEVICE void step(const Coefficients<T>& c, const Buffers& buffers, std::int64_t start,
                                int length) const {
-    const bool is_sgd = update.rule == Update::Rule::sgd;
+    const bool is_sgd = !update.is_adaptive();
     const auto strip_of = [&](int operand) {
       const bool exists = operand == second ? !is_sgd : operand != first || has_state;
       return Strip{operand == weight ? buffers.output : buffers.inputs[operand], element, start,
                    exists ? length : 0};
     };
+    if (c.skips()) return Lanes<T, Size>{}.write(strip_of(gradient));
     Tile<T, Size, 4> x(strip_of);
     TROUPE_UNROLL
     for (int i = 0; i < Size; ++i) {
-      const T g = x[gradient][i] * c.gradient_factor;
       T& w = x.of[weight].of[i];
       T& m = x.of[first].of[i];
       T& v = x.of[second].of[i];
-      m *= c.first_keep;
+      const T g = x[gradient][i] * c.gradient_factor + c.penalty * w;
+      m = m * c.first_keep + c.first_take * g;
       if (is_sgd) {
-        m += g + c.decay * w;
-        w -= c.step_size * m;
+        w -= c.step_size * (c.looks_ahead ? g + c.first_keep * m : m);
       } else {
-        m += c.first_take * g;
         v = v * c.second_keep + c.second_take * g * g;
-        w = w * c.decay - c.step_size * m / (std::sqrt(v) * c.second_correction + c.epsilon);
+        w = w * c.shrinkage - c.step_size * m / (std::sqrt(v) * c.second_correction + c.epsilon);
       }
     }
     if (!is_sgd) x[second].write(strip_of(second));

@@ -19,6 +19,8 @@ modeling::FileGuard checked_files(modeling::FileGuard files, const Model& model,
                                   const PipelineOptions& options) {
   const PlanningFiles& planning = options.planning;
   files.reads_models(ModelDefinition::of(model).onnx_files).reads("list of devices", options.devices_file);
+  for (const std::filesystem::path& path : ModelDefinition::of(model).weight_files)
+    files.reads("weights", path);
   files.reads("plan", planning.plan)
       .reads("profile", planning.profile)
       .reads("node statistics", planning.node_statistics);

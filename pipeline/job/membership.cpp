@@ -1,5 +1,6 @@
 #include "pipeline/job/membership.h"
 
+#include "base/lists.h"
 #include "base/text.h"
 #include "graph/onnx/identity.h"
 #include "links/mpi/world.h"
@@ -54,22 +55,28 @@ SharedSettings settings_of_options(const PipelineOptions& options) {
 }
 
 SharedSettings settings_of_training(const TrainingOptions& training) {
-  return {{"loss", fmt::format("{} of {}", static_cast<int>(training.loss), training.output)},
-          {"labels", training.labels + (training.shift_labels ? ", shifted" : "")},
-          {"allow_unshifted_labels", training.allow_unshifted_labels ? "true" : "false"},
-          {"class_axis", text_of(training.class_axis)},
-          {"optimizer", training.optimizer == TrainingOptions::Optimizer::sgd ? "sgd" : "adamw"},
-          {"learning_rate", text_of(training.learning_rate)},
-          {"weight_decay", text_of(training.weight_decay)},
-          {"momentum", text_of(training.momentum)},
-          {"clip_norm", text_of(training.clip_norm)},
-          {"trainable", in_full(training.trainable)},
-          {"freeze", in_full(training.freeze)},
-          {"schedule", training.schedule + training.schedule_csv},
-          {"recompute", std::to_string(static_cast<int>(training.recompute))},
-          {"chunks", std::to_string(training.chunks)},
-          {"padding_rows", std::to_string(training.padding_rows.size())},
-          {"seed", std::to_string(training.seed)}};
+  return {
+      {"loss", fmt::format("{} of {}", static_cast<int>(training.loss), training.output)},
+      {"labels", training.labels + (training.shift_labels ? ", shifted" : "")},
+      {"allow_unshifted_labels", training.allow_unshifted_labels ? "true" : "false"},
+      {"class_axis", text_of(training.class_axis)},
+      {"optimizer",
+       std::array{"adamw", "sgd", "adam", "nesterov"}.at(static_cast<std::size_t>(training.optimizer))},
+      {"label_smoothing", text_of(training.label_smoothing)},
+      {"no_decay", in_full(training.no_decay)},
+      {"groups", in_full(transformed(training.groups,
+                                     [](const ParameterGroup& group) { return in_full(group.patterns); }))},
+      {"learning_rate", text_of(training.learning_rate)},
+      {"weight_decay", text_of(training.weight_decay)},
+      {"momentum", text_of(training.momentum)},
+      {"clip_norm", text_of(training.clip_norm)},
+      {"trainable", in_full(training.trainable)},
+      {"freeze", in_full(training.freeze)},
+      {"schedule", training.schedule + training.schedule_csv},
+      {"recompute", std::to_string(static_cast<int>(training.recompute))},
+      {"chunks", std::to_string(training.chunks)},
+      {"padding_rows", std::to_string(training.padding_rows.size())},
+      {"seed", std::to_string(training.seed)}};
 }
 
 std::string checksums_of_files(const graph::Model& model) {

@@ -13,6 +13,7 @@ class ObservationFiles {
   /// `title` heads the page.
   ObservationFiles(const Observation& observation, std::string title);
 
+  const std::string& title() const { return title_; }
   bool wants_any() const { return report_ || trace_ || page_; }
 
   /// Call it once, when the work is over.

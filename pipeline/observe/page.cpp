@@ -1,6 +1,7 @@
 // Gathers what page/page.js draws.
 #include "pipeline/observe/page.h"
 
+#include "base/lists.h"
 #include "page_template.h"
 #include "pipeline/observe/findings.h"
 #include "pipeline/plan/json_file.h"
@@ -83,7 +84,9 @@ void add_history(const Report& report, PageData& data) {
   if (!report.training || report.training->losses.empty()) return;
   data["training"] = {{"firstStep", report.training->first_step},
                       {"losses", report.training->losses},
-                      {"evaluations", report.training->evaluations}};
+                      {"evaluations", transformed(report.training->evaluations, [](const auto& entry) {
+                         return std::pair{entry.first, entry.second.loss};
+                       })}};
 }
 
 /// Those of the micro-batches in turn, and then any update's.

@@ -93,8 +93,12 @@ std::string to_json(const Report& report) {
     json["first_step"] = report.training->first_step;
     json["losses"] = report.training->losses;
     json["step_seconds"] = report.training->step_seconds;
-    for (const auto& [step, loss] : report.training->evaluations)
-      json["evaluations"].push_back({{"step", step}, {"loss", loss}});
+    for (const auto& [step, evaluation] : report.training->evaluations) {
+      Json& entry = json["evaluations"].emplace_back(Json{{"step", step}, {"loss", evaluation.loss}});
+      if (evaluation.accuracy) entry["accuracy"] = *evaluation.accuracy;
+      if (evaluation.perplexity) entry["perplexity"] = *evaluation.perplexity;
+    }
+    if (report.training->skipped_steps) json["skipped_steps"] = *report.training->skipped_steps;
   }
   if (report.generation) {
     json["max_context"] = report.generation->context;

@@ -26,7 +26,8 @@ struct Report {
     std::int64_t first_step = 0;
     std::vector<double> losses;
     std::vector<double> step_seconds;
-    std::vector<std::pair<std::int64_t, double>> evaluations;  ///< The steps done, and the loss.
+    std::vector<std::pair<std::int64_t, Evaluation>> evaluations;  ///< With the steps done.
+    std::optional<std::int64_t> skipped_steps;                     ///< With a scaled loss.
   };
 
   struct Generation {

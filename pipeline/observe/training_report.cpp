@@ -10,6 +10,8 @@ std::string describe_loss(const graph::Loss& loss) {
     return fmt::format("Loss: the model's own, {}\n", quote(loss.output));
   if (loss.kind == graph::Loss::Kind::mean_squared_error)
     return fmt::format("Loss: mean squared error of {}\n", quote(loss.output));
+  if (loss.kind == graph::Loss::Kind::binary_cross_entropy)
+    return fmt::format("Loss: binary cross-entropy of {}\n", quote(loss.output));
   return fmt::format("Loss: cross-entropy of {}, with the classes on axis {}{}\n", quote(loss.output),
                      loss.class_axis.value_or(-1),
                      loss.shift_labels ? ", against the next position's label" : "");

@@ -285,7 +285,8 @@ void CutSearch::add_operations(const Dataflow& flow, const Options& options) {
         last_readers[buffer] = std::max(last_readers[buffer], here);
       }
       if (producer != nullptr) operands.insert(buffer);
-      if (producer != nullptr && phase == Phase::weight_gradient) group.keeps.push_back(buffer);
+      if (producer != nullptr && phase == Phase::weight_gradient && operation.origin != flow.chunked_loss)
+        group.keeps.push_back(buffer);
     }
     double operand_bytes = workspace;
     for (const int buffer : operands) operand_bytes += amount(flow.buffers[buffer].size);

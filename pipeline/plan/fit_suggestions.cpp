@@ -95,7 +95,10 @@ std::vector<std::string> training_suggestions(const Objective& objective, const 
   finder.try_common_changes(closest);
   if (choices.optimizer.moment_count() > 0) {
     finder.try_change("with --optimizer sgd and no momentum, which keeps no state",
-                      [](TrainingChoices& changed) { changed.optimizer.rule = {}; });
+                      [](TrainingChoices& changed) {
+                        changed.optimizer.rule = kernels::Update::Rule::sgd;
+                        changed.optimizer.has_momentum = false;
+                      });
   }
   return std::move(finder).suggestions();
 }

@@ -15,6 +15,7 @@
 #include "io/stored_tensor.h"
 #include "io/tensor_writer.h"
 #include "pipeline/train/batches.h"
+#include "pipeline/train/loss_scale.h"
 #include "troupe/precision.h"
 
 namespace troupe::pipeline {
@@ -42,6 +43,9 @@ struct JobState {
   Checksums frozen;
   Checksums data;
   bool met_bad_data = false;  ///< Then `data` covers only the rows that were used, so the rest can be mended.
+
+  LossScale loss_scale;                   ///< In fp16.
+  std::optional<double> evaluation_loss;  ///< Of the best.
 
   bool knows_its_job() const { return !settings.empty(); }
 

@@ -30,6 +30,10 @@ void for_each_field(State& state, std::int64_t format, Visit visit) {
   visit("frozen_crc32", state.frozen);
   visit("data_crc32", state.data);
   visit("met_bad_data", state.met_bad_data);
+  if (state.precision != Precision::fp16) return;
+  visit("loss_scale", state.loss_scale.factor);
+  visit("steady_steps", state.loss_scale.steady_steps);
+  visit("skipped_steps", state.loss_scale.skipped_steps);
 }
 
 /// Covers what was understood, not the text, so a manifest survives being laid out anew.
@@ -37,6 +41,7 @@ Json unsigned_json(const Manifest& manifest, std::int64_t format) {
   Json json{{"format", format}, {"tensors", Json::object()}};
   for_each_field(manifest.state, format, [&](const char* key, const auto& field) { json[key] = field; });
   if (manifest.state.precision != Precision::model) json["precision"] = to_string(manifest.state.precision);
+  if (manifest.state.evaluation_loss) json["evaluation_loss"] = *manifest.state.evaluation_loss;
   for (const auto& [name, value] : manifest.state.settings) json["settings"][name] = Json::parse(value);
   for (const auto& [name, entry] : manifest.tensors) {
     json["tensors"][name] = {{"type", entry.type}, {"crc32", entry.checksum}};
@@ -46,8 +51,10 @@ Json unsigned_json(const Manifest& manifest, std::int64_t format) {
 
 Manifest manifest_from(const Json& json, std::int64_t format) {
   Manifest manifest;
-  for_each_field(manifest.state, format, [&](const char* key, auto& field) { json.at(key).get_to(field); });
   manifest.state.precision = parse_precision(json.value("precision", "model"));
+  for_each_field(manifest.state, format, [&](const char* key, auto& field) { json.at(key).get_to(field); });
+  if (json.contains("evaluation_loss"))
+    manifest.state.evaluation_loss = json["evaluation_loss"].get<double>();
   const Json settings = json.value("settings", Json::object());
   for (const auto& [name, value] : settings.items()) manifest.state.settings[name] = value.dump();
   for (const auto& [name, entry] : json.at("tensors").get_ref<const Json::object_t&>()) {

@@ -6,6 +6,7 @@
 #include "memory/devices.h"
 #include "model/composed_model.h"
 #include "pipeline/train/job_settings.h"
+#include "pipeline/train/optimizer_settings.h"
 #include "pipeline/train/resuming.h"
 
 namespace troupe::pipeline {
@@ -23,12 +24,13 @@ JobSettings settled_settings(TrainingConfig config, const TrainingProblem& probl
   using Asked = TrainingOptions::Loss;
   const graph::Loss& loss = problem.objective.loss();
   TrainingOptions& training = config.training;
-  training.loss = loss.kind == Kind::model_output    ? Asked::output
-                  : loss.kind == Kind::cross_entropy ? Asked::cross_entropy
-                                                     : Asked::mean_squared_error;
+  training.loss = loss.kind == Kind::model_output           ? Asked::output
+                  : loss.kind == Kind::cross_entropy        ? Asked::cross_entropy
+                  : loss.kind == Kind::binary_cross_entropy ? Asked::binary_cross_entropy
+                                                            : Asked::mean_squared_error;
   training.output = loss.output;
   training.class_axis = loss.class_axis;
-  training.weight_decay = problem.choices.optimizer.rule.weight_decay;
+  training.weight_decay = weight_decay_of(training, problem.choices.optimizer.rule);
   training.batch_size = problem.choices.batch_size;
   return settings_of(config);
 }
@@ -37,13 +39,25 @@ JobSettings settled_settings(TrainingConfig config, const TrainingProblem& probl
 
 Checkpointer::Checkpointer(CheckpointOptions options)
     : options_(std::move(options)), folder_(options_.folder, options_.keep) {
-  if (!options_.resume && !folder_.empty()) {
+  if (options_.keep_best) best_.emplace(options_.folder / "best", 1);
+  if (!options_.resume && (!folder_.empty() || (best_ && !best_->empty()))) {
     refuse("{} already holds checkpoints; give --resume to go on from them, or choose another folder",
            quote(options_.folder.string()));
   }
   resumed_ = folder_.latest();
   if (resumed_) state_ = resumed_->state;
+  state_.evaluation_loss.reset();
   written_step_ = state_.step;
+  if (const std::optional<JobState> best = latest_state_in(options_.folder / "best"))
+    best_loss_ = best->evaluation_loss.value_or(best_loss_);
+}
+
+void Checkpointer::keep_if_best(StepRunner& runner, double evaluation_loss) {
+  if (!best_ || !(evaluation_loss < best_loss_)) return;
+  JobState state = state_;
+  state.evaluation_loss = evaluation_loss;
+  log::info("the best so far is {}", quote(snapshot_->write(runner, *best_, state).string()));
+  best_loss_ = evaluation_loss;
 }
 
 void Checkpointer::keep_layout(TrainingChoices& choices) const {
@@ -68,12 +82,13 @@ StateSource Checkpointer::identify(const TrainingConfig& config, const TrainingP
                                    StateSource otherwise) {
   const Objective& objective = problem.objective;
   state_.order = {problem.choices.batch_size, config.training.shuffle, config.training.seed};
-  state_.optimizer = problem.choices.optimizer.rule.rule == kernels::Update::Rule::adamw ? "adamw" : "sgd";
+  state_.optimizer = name_of(problem.choices.optimizer.rule);
   state_.precision = objective.precision();
   state_.settings = settled_settings(config, problem);
   if (resumed_)
     require_same_settings(*resumed_, state_.settings,
-                          {"optimizer", "loss", "outputs", "shift-labels", "class-axis"});
+                          {"optimizer", "loss", "outputs", "shift-labels", "class-axis", "lora-rank",
+                           "lora-alpha", "quantize"});
   snapshot_.emplace(objective, problem.choices.optimizer);
   StateSource source = resumed_ ? snapshot_->restore(*resumed_, std::move(otherwise)) : std::move(otherwise);
   state_.operators = 0;

@@ -35,9 +35,14 @@ class Checkpointer : Immovable {
   /// Gives nothing if the latest will do. `bad_data` is the data set if a row of it has stopped the job.
   std::optional<std::filesystem::path> write(StepRunner& runner, const Examples* bad_data);
 
+  /// If the options ask for that, and no evaluation has had a lower loss.
+  void keep_if_best(StepRunner& runner, double evaluation_loss);
+
  private:
   CheckpointOptions options_;
   CheckpointFolder folder_;
+  std::optional<CheckpointFolder> best_;
+  double best_loss_ = std::numeric_limits<double>::infinity();
   std::optional<Checkpoint> resumed_;
   JobState state_;
   std::optional<Snapshot> snapshot_;

@@ -13,11 +13,18 @@ namespace troupe {
 NLOHMANN_JSON_SERIALIZE_ENUM(TrainingOptions::Loss, {{TrainingOptions::Loss::by_labels, nullptr},
                                                      {TrainingOptions::Loss::cross_entropy, "cross-entropy"},
                                                      {TrainingOptions::Loss::mean_squared_error, "mse"},
+                                                     {TrainingOptions::Loss::binary_cross_entropy, "bce"},
                                                      {TrainingOptions::Loss::output, "output"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(TrainingOptions::Optimizer, {{TrainingOptions::Optimizer::adamw, "adamw"},
-                                                          {TrainingOptions::Optimizer::sgd, "sgd"}})
+                                                          {TrainingOptions::Optimizer::sgd, "sgd"},
+                                                          {TrainingOptions::Optimizer::adam, "adam"},
+                                                          {TrainingOptions::Optimizer::nesterov, "nesterov"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(TrainingOptions::Decay, {{TrainingOptions::Decay::none, "none"},
-                                                      {TrainingOptions::Decay::cosine, "cosine"}})
+                                                      {TrainingOptions::Decay::cosine, "cosine"},
+                                                      {TrainingOptions::Decay::linear, "linear"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Quantization, {{Quantization::none, nullptr},
+                                            {Quantization::int8, "int8"},
+                                            {Quantization::int4, "int4"}})
 
 namespace pipeline {
 namespace {
@@ -54,6 +61,27 @@ void for_each_setting(auto& onnx, auto& options, auto& training, const auto& vis
   visit("checkpoint-every", training.checkpoints.every);
   visit("checkpoint-minutes", training.checkpoints.minutes);
   visit("keep", training.checkpoints.keep);
+  visit("keep-best", training.checkpoints.keep_best);
+  visit("label-smoothing", training.label_smoothing);
+  visit("betas", training.betas);
+  visit("eps", training.epsilon);
+  visit("no-decay", training.no_decay);
+  visit("group", training.groups);
+  visit("lora-rank", onnx.lora.rank);
+  visit("lora-alpha", onnx.lora.alpha);
+  visit("lora-targets", onnx.lora.targets);
+  visit("lora-dropout", onnx.lora.dropout);
+  visit("adapter", onnx.adapter);
+  visit("quantize", onnx.quantize);
+}
+
+void for_each_setting(auto& group, const auto& visit) {
+  visit("patterns", group.patterns);
+  visit("lr", group.learning_rate);
+  visit("weight-decay", group.weight_decay);
+  visit("momentum", group.momentum);
+  visit("betas", group.betas);
+  visit("eps", group.epsilon);
 }
 
 template <class T>
@@ -69,6 +97,15 @@ Json to_setting(const std::optional<T>& value) {
 Json to_setting(const std::vector<PaddingRow>& rows) {
   Json list = Json::array();
   for (const auto& [pattern, row] : rows) list.push_back(Json::array({pattern, to_setting(row)}));
+  return list;
+}
+
+Json to_setting(const std::vector<ParameterGroup>& groups) {
+  Json list = Json::array();
+  for (const ParameterGroup& group : groups) {
+    Json& entry = list.emplace_back();
+    for_each_setting(group, [&](const char* name, const auto& value) { entry[name] = to_setting(value); });
+  }
   return list;
 }
 
@@ -89,6 +126,13 @@ void from_setting(const Json& json, std::vector<PaddingRow>& rows) {
     from_setting(pair.at(0), row.pattern);
     from_setting(pair.at(1), row.row);
   }
+}
+
+void from_setting(const Json& json, std::vector<ParameterGroup>& groups) {
+  groups.clear();
+  for (const Json& entry : json)
+    for_each_setting(groups.emplace_back(),
+                     [&](const char* name, auto& value) { from_setting(entry.at(name), value); });
 }
 
 /// What cannot be read is left out, for the job to say why.

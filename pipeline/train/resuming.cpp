@@ -55,7 +55,7 @@ Checksums checksums_of_used_data(const Examples& examples, const JobState& state
 Checksums checksums_of_frozen(const Objective& objective) {
   Checksums checksums;
   for (std::size_t index = 0; const graph::ModelParameter& parameter : objective.model().parameters) {
-    if (!objective.changed()[index++])
+    if (!objective.changed()[index++] && !parameter.is_packed)
       checksums[parameter.name] = checksum_with_type({parameter.type, parameter.read});
   }
   return checksums;

@@ -39,7 +39,7 @@ TensorType master_type(const graph::ModelParameter& parameter) {
 
 Snapshot::Snapshot(const Objective& objective, const Optimizer& optimizer) {
   // As PyTorch's optimizers call them.
-  const std::vector<std::string> moments = optimizer.rule.rule == kernels::Update::Rule::adamw
+  const std::vector<std::string> moments = optimizer.moment_count() == 2
                                                ? std::vector<std::string>{"exp_avg", "exp_avg_sq"}
                                                : std::vector<std::string>{"momentum_buffer"};
   for (graph::ParameterIndex index = 0; index < std::ssize(objective.changed()); ++index) {

@@ -1,8 +1,11 @@
 #include "pipeline/train/step_runner.h"
 
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <ranges>
+
+#include "graph/inspect.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -17,11 +20,15 @@ class RoundInvocation final : public Invocation {
     LossScales loss_scales;
     std::uint64_t seed = 0;
     std::int64_t step = 0;
-    double learning_rate = 0;
+    Tensor update_settings;
+    double loss_scale = 1;
   };
 
   explicit RoundInvocation(Feed feed)
-      : feed_(std::move(feed)), starts_(feed_.rows.size()), losses_(feed_.rows.size()) {
+      : feed_(std::move(feed)),
+        starts_(feed_.rows.size()),
+        losses_(feed_.rows.size()),
+        accuracies_(feed_.rows.size()) {
     std::exclusive_scan(feed_.rows.begin(), feed_.rows.end(), starts_.begin(), feed_.first_row);
   }
 
@@ -31,29 +38,33 @@ class RoundInvocation final : public Invocation {
     if (name.starts_with(graph::loss_scale_input))
       return feed_.loss_scales.at(feed_.rows[micro_batch]).at(name);
     if (name == graph::random_key_input) return random_key(feed_.seed, feed_.step, starts_[micro_batch]);
-    if (name == update_settings_input) {
-      return Tensor::of<double>({3}, {feed_.learning_rate, static_cast<double>(feed_.step + 1), 1});
-    }
+    if (name == update_settings_input) return feed_.update_settings;
+    if (name == inverse_loss_scale_input) return Tensor::of<double>({}, {1 / feed_.loss_scale});
     const io::StoredTensor& tensor = feed_.examples.tensors.at(name);
     return feed_.examples.batch.has(name)
                ? io::load_rows(tensor, starts_[micro_batch], feed_.rows[micro_batch])
                : io::load(tensor);
   }
 
-  void output(std::int64_t micro_batch, const std::string& /*name*/,
-              std::span<const std::byte> bytes) override {
+  void output(std::int64_t micro_batch, const std::string& name, std::span<const std::byte> bytes) override {
     const auto read = [&](auto number) {
       return std::memcpy(&number, bytes.data(), sizeof number), static_cast<double>(number);
     };
-    losses_[micro_batch] = bytes.size() == sizeof(float) ? read(0.0F) : read(0.0);
+    const double number = bytes.size() == sizeof(float) ? read(0.0F) : read(0.0);
+    if (name == gradient_factor_output) {
+      has_overflowed_ = number < 0;
+    } else {
+      (name == graph::accuracy_output ? accuracies_ : losses_)[micro_batch] = number;
+    }
   }
 
   void finish(std::exception_ptr error) override {
     if (error) {
       promise_.set_exception(error);
     } else {
-      promise_.set_value(
-          {std::accumulate(losses_.begin(), losses_.end(), 0.0), std::chrono::steady_clock::now()});
+      promise_.set_value({std::accumulate(losses_.begin(), losses_.end(), 0.0) / feed_.loss_scale,
+                          std::chrono::steady_clock::now(),
+                          std::accumulate(accuracies_.begin(), accuracies_.end(), 0.0), has_overflowed_});
     }
   }
 
@@ -61,6 +72,8 @@ class RoundInvocation final : public Invocation {
   Feed feed_;
   std::vector<std::int64_t> starts_;
   std::vector<double> losses_;
+  std::vector<double> accuracies_;
+  bool has_overflowed_ = false;
   std::promise<StepResult> promise_;
 };
 
@@ -153,14 +166,20 @@ void StepRunner::prepare(const TrainingProblem& problem) {
   rebalancer_.adopt(proposal_for(std::move(larger)), {Rebalance::Reason::shape});
 }
 
-std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, double learning_rate) {
+std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, const StepSettings& settings) {
   setup_.next_step = number + 1;
   const auto other = other_shapes_.find(batch.tensors);
   const TrainingPlan& compiled = other ? other->plan : plan();
   const Round& round = compiled.step;
   LossScales scales = compiled.step_loss->scales(batch, round.rows);
+  for (auto& [rows, inputs] : scales) {
+    for (auto& [name, scale] : inputs) scale.values<double>()[0] *= settings.loss_scale;
+  }
+  Tensor update =
+      update_settings({static_cast<double>(number + 1 - settings.skipped_steps)}, settings.groups);
   return perform(engine_, round, {TraceContext::Kind::step, number},
-                 {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, learning_rate});
+                 {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, std::move(update),
+                  settings.loss_scale});
 }
 
 Rebalancer::Proposal StepRunner::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
@@ -201,24 +220,36 @@ void StepRunner::prepare_evaluation(const Examples& examples) {
   install();
 }
 
-double StepRunner::evaluate(const Examples& examples) {
+Evaluation StepRunner::evaluate(const Examples& examples) {
   prepare_evaluation(examples);
   std::vector<std::int64_t> all_rows;
   for (const Round& round : plan().evaluation)
     all_rows.insert(all_rows.end(), round.rows.begin(), round.rows.end());
   const LossScales scales = plan().evaluation_loss->scales(examples, all_rows);
 
-  double loss = 0;
+  StepResult total;
+  const auto add = [&](const StepResult& part) {
+    total.loss += part.loss;
+    total.accuracy += part.accuracy;
+  };
   std::int64_t first_row = 0;
   std::future<StepResult> previous;
   for (const Round& round : plan().evaluation) {
     auto next = perform(engine_, round, {TraceContext::Kind::evaluation},
                         {examples, first_row, round.rows, scales, setup_.seed});
-    if (previous.valid()) loss += previous.get().loss;
+    if (previous.valid()) add(previous.get());
     previous = std::move(next);
     first_row = std::reduce(round.rows.begin(), round.rows.end(), first_row);
   }
-  return loss + previous.get().loss;
+  add(previous.get());
+
+  const graph::Loss& loss = setup_.problem.objective.loss();
+  Evaluation evaluation{total.loss};
+  if (loss.has_accuracy()) evaluation.accuracy = total.accuracy;
+  if (loss.kind == graph::Loss::Kind::cross_entropy && loss.label_smoothing == 0 &&
+      graph::without_unit_axes(examples.labels()->type.shape).size() == (examples.batch.rows > 1 ? 2 : 1))
+    evaluation.perplexity = std::exp(total.loss);
+  return evaluation;
 }
 
 void StepRunner::read(const StateKey& key, const memory::ByteSink& sink) {

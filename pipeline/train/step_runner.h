@@ -3,12 +3,21 @@
 #include "pipeline/runtime/engine.h"
 #include "pipeline/runtime/rebalancer.h"
 #include "pipeline/train/training_config.h"
+#include "troupe/statistics.h"
 
 namespace troupe::pipeline {
 
 struct StepResult {
   double loss = 0;  ///< Before the update.
   std::chrono::steady_clock::time_point finished;
+  double accuracy = 0;          ///< Of an evaluation.
+  bool has_overflowed = false;  ///< So there was no update.
+};
+
+struct StepSettings {
+  std::vector<kernels::Update::Group> groups;
+  std::int64_t skipped_steps = 0;  ///< The optimizer does not count them.
+  double loss_scale = 1;
 };
 
 /// Runs steps and evaluations on the devices, and changes its plan between them if need be. One thread uses
@@ -39,14 +48,14 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   void prepare(const TrainingProblem& problem);
 
   /// Starts step `number`, counted from 0, which may overlap the one before. It `takes` the batch.
-  std::future<StepResult> step(Examples batch, std::int64_t number, double learning_rate);
+  std::future<StepResult> step(Examples batch, std::int64_t number, const StepSettings& settings);
 
   /// Plans for these devices, which take over from the next step on. Throws Refusal, and the present plan
   /// stays, if none fits.
   void set_devices(std::vector<Device> devices) { rebalancer_.set_devices(std::move(devices)); }
 
-  /// The loss over all of the examples. It compiles for new shapes, and moves the cuts if they do not fit.
-  double evaluate(const Examples& examples);
+  /// Over all of the examples. It compiles for new shapes, and moves the cuts if they do not fit.
+  Evaluation evaluate(const Examples& examples);
 
   /// Streams a tensor of the plan's state as it is once the steps under way have finished.
   void read(const StateKey& key, const memory::ByteSink& sink);

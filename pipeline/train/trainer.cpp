@@ -8,6 +8,7 @@
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/job_data.h"
 #include "pipeline/job/stage_statistics.h"
+#include "pipeline/observe/page.h"
 #include "pipeline/observe/training_report.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/train/training_loop.h"
@@ -121,7 +122,7 @@ class Trainer::Implementation {
     return result;
   }
 
-  double evaluate(const Dataset& dataset) {
+  Evaluation evaluate(const Dataset& dataset) {
     protect(dataset, {});
     const pipeline::JobData data{*context_.model, dataset, job().config().training.labels};
     return data.explaining([&] {
@@ -158,6 +159,17 @@ class Trainer::Implementation {
   void save(const std::filesystem::path& path, const std::vector<std::string>& stages) {
     modeling::FileGuard{context_.files}.writes_model("the model", path).check();
     job().save(path, stages);
+  }
+
+  void save_adapter(const std::filesystem::path& folder) {
+    modeling::FileGuard{context_.files}.writes_adapter(folder).check();
+    job().save_adapter(folder);
+  }
+
+  std::string page() {
+    const pipeline::Report report = measured();
+    return to_html(report, job_->observer().recording(),
+                   context_.observation_files ? context_.observation_files->title() : "");
   }
 
   std::int64_t steps_done() const { return job_ ? job_->steps_done() : steps_done_; }
@@ -231,7 +243,10 @@ class Trainer::Implementation {
   /// Throws Refusal if an output would replace the data, and then writes none.
   void protect(const Dataset& data, const FitOptions& options) try {
     modeling::FileGuard files = context_.files;
-    files.reads(data).reads(options.evaluation.value_or(Dataset{})).writes_model("--save", options.save);
+    files.reads(data)
+        .reads(options.evaluation.value_or(Dataset{}))
+        .writes_model("--save", options.save)
+        .writes_adapter(options.save_adapter);
     // If that name is taken, the model gets another.
     std::error_code ignored;
     if (options.save.empty() && !std::filesystem::exists(options.fallback_save, ignored))
@@ -297,7 +312,7 @@ void Trainer::run(const Source& source, const Listener& listener) { implementati
 FitResult Trainer::fit(const Dataset& data, const FitOptions& options) {
   return implementation_->fit(data, options);
 }
-double Trainer::evaluate(const Dataset& data) { return implementation_->evaluate(data); }
+Evaluation Trainer::evaluate(const Dataset& data) { return implementation_->evaluate(data); }
 
 void Trainer::checkpoint() {
   if (implementation_->job().checkpointer() == nullptr) refuse("the options name no folder for checkpoints");
@@ -309,12 +324,20 @@ void Trainer::close() { implementation_->close(); }
 void Trainer::set_devices(std::vector<Device> devices) { implementation_->set_devices(std::move(devices)); }
 Model Trainer::model() { return implementation_->model(); }
 
-void Trainer::save(const std::filesystem::path& onnx_file, const std::vector<std::string>& stages) {
-  implementation_->save(onnx_file, stages);
+void Trainer::set_groups(std::vector<ParameterGroup> groups) {
+  implementation_->job().set_groups(std::move(groups));
 }
+Tensors Trainer::weights() { return implementation_->job().trained_weights(); }
+
+void Trainer::save(const std::filesystem::path& file, const std::vector<std::string>& stages) {
+  implementation_->save(file, stages);
+}
+
+void Trainer::save_adapter(const std::filesystem::path& folder) { implementation_->save_adapter(folder); }
 
 std::vector<StageStatistics> Trainer::statistics() const { return implementation_->statistics(); }
 std::string Trainer::plan() const { return plan_table(implementation_->planned()); }
+std::string Trainer::page() { return implementation_->page(); }
 std::string Trainer::report() { return to_json(implementation_->measured()); }
 
 }  // namespace troupe

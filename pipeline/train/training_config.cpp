@@ -1,26 +1,13 @@
 #include "pipeline/train/training_config.h"
 
-#include <cmath>
-#include <numbers>
-
 #include "base/elements.h"
 #include "base/errors.h"
+#include "base/lists.h"
 #include "pipeline/schedule/csv.h"
+#include "pipeline/train/optimizer_settings.h"
 
 namespace troupe::pipeline {
 namespace {
-
-Optimizer optimizer_of(const TrainingOptions& training) {
-  using Rule = kernels::Update::Rule;
-  const bool adamw = training.optimizer == TrainingOptions::Optimizer::adamw;
-  if (adamw && training.momentum != 0) refuse("momentum is SGD's, but the optimizer is AdamW");
-  const double weight_decay = training.weight_decay.value_or(adamw ? 0.01 : 0);
-  for (const double number : {weight_decay, training.momentum}) {
-    if (!std::isfinite(number) || number < 0) refuse("weight decay and momentum cannot be {}", number);
-  }
-  if (!(training.clip_norm.value_or(1) > 0)) refuse("the norm to clip to cannot be {}", *training.clip_norm);
-  return {{adamw ? Rule::adamw : Rule::sgd, weight_decay, training.momentum}, training.clip_norm};
-}
 
 std::optional<Recomputation> recomputation_of(TrainingOptions::Recompute recompute) {
   switch (recompute) {
@@ -39,11 +26,15 @@ void check_counts(const TrainingOptions& training) {
   require(training.steps.value_or(0) >= 0, "steps", training.steps.value_or(0));
   require(training.epochs > 0 && training.epochs <= 1e9, "epochs", training.epochs);
   require(training.warmup_steps >= 0, "warmup_steps", training.warmup_steps);
+  require(training.label_smoothing >= 0 && training.label_smoothing <= 1, "label_smoothing",
+          training.label_smoothing);
   require(training.chunks >= 0, "chunks", training.chunks);
   require(training.checkpoints.every >= 0, "checkpoints.every", training.checkpoints.every);
   require(training.checkpoints.minutes > 0, "checkpoints.minutes", training.checkpoints.minutes);
   if (training.checkpoints.resume && training.checkpoints.folder.empty())
     refuse("there is no folder of checkpoints to resume from");
+  if (training.checkpoints.keep_best && training.checkpoints.folder.empty())
+    refuse("there is no folder to keep the best checkpoint in");
 }
 
 std::int64_t default_batch_size(const Batch& data, int micro_batches) {
@@ -86,7 +77,7 @@ TrainingConfig::TrainingConfig(PipelineOptions pipeline_options, TrainingOptions
   if (!training.schedule_csv.empty()) choices.schedule = parse_schedule_csv(training.schedule_csv, "custom");
   choices.chunks = training.chunks;
   choices.recomputation = recomputation_of(training.recompute);
-  choices.optimizer = optimizer_of(training);
+  choices.optimizer = optimizer_of(training, pipeline.precision);
   choices.precision = pipeline.precision;
 }
 
@@ -97,11 +88,14 @@ graph::Loss TrainingConfig::loss_for(const io::StoredTensors& data) const {
   const bool has_numbers = labels != data.end() && is_floating(labels->second.type.element);
   const bool is_squared =
       training.loss == Asked::mean_squared_error || (training.loss == Asked::by_labels && has_numbers);
-  const Kind kind = training.loss == Asked::output ? Kind::model_output
-                    : is_squared                   ? Kind::mean_squared_error
-                                                   : Kind::cross_entropy;
+  const Kind kind = training.loss == Asked::output                 ? Kind::model_output
+                    : training.loss == Asked::binary_cross_entropy ? Kind::binary_cross_entropy
+                    : is_squared                                   ? Kind::mean_squared_error
+                                                                   : Kind::cross_entropy;
   if (training.class_axis && kind != Kind::cross_entropy) refuse("only cross-entropy has a class axis");
-  return {kind, training.output, training.shift_labels, training.class_axis};
+  if (training.label_smoothing > 0 && kind != Kind::cross_entropy)
+    refuse("only the labels of cross-entropy can be smoothed");
+  return {kind, training.output, training.shift_labels, training.class_axis, training.label_smoothing};
 }
 
 Examples TrainingConfig::examples_of(const graph::Model& model, const io::StoredTensors& data,
@@ -116,7 +110,8 @@ void TrainingConfig::check_loss_is_clear(const Examples& examples, const graph::
   if (training.loss == TrainingOptions::Loss::by_labels && largest_binary_label(examples) == 1) {
     refuse(
         "the labels, {}, are floats that are all 0 or 1, so they may be classes and not targets for the mean "
-        "squared error; say which loss is meant with --loss (`loss` in TrainingOptions), or give class "
+        "squared error; say which loss is meant with --loss bce or mse (`loss` in TrainingOptions), or give "
+        "class "
         "numbers as integers",
         examples.labels()->origin);
   }
@@ -130,12 +125,15 @@ TrainingProblem TrainingConfig::problem_for(const std::shared_ptr<const graph::M
       batch_size > 0 ? batch_size : default_batch_size(examples.batch, choices.micro_batches);
   Objective objective{model,
                       loss,
-                      {training.trainable, training.freeze},
+                      {training.trainable, training.freeze,
+                       transformed(training.groups, &ParameterGroup::patterns), training.no_decay},
                       examples,
                       settled.batch_size,
                       training.padding_rows,
                       pipeline.observation,
                       choices.precision};
+  settled.optimizer.groups = objective.groups();
+  settled.optimizer.group_count = 2 * static_cast<int>(1 + training.groups.size());
   // A model that fixes its rows takes more only as micro-batches, which some losses rule out.
   const std::optional<std::int64_t> fixed_rows = examples.batch.fixed_rows;
   if (batch_size == 0 && fixed_rows && choices.micro_batches == 0 &&
@@ -144,31 +142,13 @@ TrainingProblem TrainingConfig::problem_for(const std::shared_ptr<const graph::M
   return {std::move(examples), std::nullopt, std::move(settled), std::move(objective)};
 }
 
-double TrainingConfig::learning_rate_at(std::int64_t step, std::optional<std::int64_t> step_count) const {
-  const auto ratio = [](std::int64_t part, std::int64_t all) {
-    return part < all ? static_cast<double>(part) / static_cast<double>(all) : 1;
-  };
-  const std::int64_t warmup = training.warmup_steps;
-  const bool decays = training.learning_rate_decay == TrainingOptions::Decay::cosine;
-  if (decays && !step_count)
-    refuse("a learning rate that decays needs `steps`, the number that it decays over");
-  double rate = training.learning_rate;
-  if (step < warmup) {
-    rate = rate * ratio(step, warmup);
-  } else if (decays) {
-    rate = rate * (1 + std::cos(std::numbers::pi * ratio(step - warmup, *step_count - warmup))) / 2;
-  }
-  if (training.learning_rate_factor) rate *= training.learning_rate_factor(step);
-  if (!std::isfinite(rate) || rate < 0) refuse("the learning rate of step {} cannot be {}", step, rate);
-  return rate;
-}
-
 FollowerSetup training_follower(const std::shared_ptr<const graph::Model>& model, TrainingConfig config) {
   config.training.labels = graph::labels_input;  // Rank 0 has found them already.
   const auto compile = [model, config](const CompileRequest& request, const Plan& plan) {
     TrainingConfig own = config;
     own.choices.devices = plan.devices;
     own.choices.precision = request.precision;
+    own.choices.optimizer.scales_loss = request.precision == Precision::fp16;
     const io::StoredTensors inputs = request.inputs.stand_ins();
     const graph::Loss loss = own.loss_for(inputs);
     TrainingProblem problem =

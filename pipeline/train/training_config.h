@@ -49,9 +49,6 @@ struct TrainingConfig {
   TrainingProblem problem_for(const std::shared_ptr<const graph::Model>& model, Examples examples,
                               const graph::Loss& loss, std::int64_t batch_size) const;
 
-  /// `step` counts from 0. Throws Refusal for a rate that is negative or not finite.
-  double learning_rate_at(std::int64_t step, std::optional<std::int64_t> step_count) const;
-
   PipelineOptions pipeline;
   TrainingOptions training;
   OnnxOptions onnx;  ///< What the model was loaded with, for checkpoints to record.

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/lists.h"
 #include "model/export.h"
 #include "pipeline/observe/training_report.h"
 #include "pipeline/runtime/capacities.h"
+#include "pipeline/train/optimizer_settings.h"
 
 namespace troupe::pipeline {
 
@@ -18,7 +20,21 @@ TrainingJob::TrainingJob(std::shared_ptr<const graph::Model> model, TrainingConf
     checkpointer_->check_loss(config_);
     history_.first_step = checkpointer_->state().step;
   }
+  if (config_.choices.optimizer.scales_loss)
+    loss_scale_ = checkpointer_ ? checkpointer_->state().loss_scale : LossScale{};
   set_devices(config_.choices.devices);
+}
+
+void TrainingJob::set_groups(std::vector<ParameterGroup> groups) {
+  if (!std::ranges::equal(groups, config_.training.groups, {}, &ParameterGroup::patterns,
+                          &ParameterGroup::patterns))
+    refuse("only the numbers of the parameter groups can change, and not the groups or their patterns");
+  TrainingOptions training = config_.training;
+  training.groups = std::move(groups);
+  if (optimizer_of(training, config_.choices.precision).has_momentum &&
+      !config_.choices.optimizer.has_momentum)
+    refuse("a job that has begun with no momentum has no state for one");
+  config_.training = std::move(training);
 }
 
 void TrainingJob::set_devices(std::vector<Device> devices) {
@@ -97,11 +113,28 @@ std::shared_ptr<const TrainingJob::BatchShape> TrainingJob::shape_of(const Examp
 }
 
 void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_count) {
-  const double rate = config_.learning_rate_at(steps_started(), step_count);
+  StepSettings settings{
+      group_settings(config_.training, config_.choices.optimizer.rule, steps_started(), step_count)};
   StepRunner& runner = start();
   if (!runner.takes(batch)) runner.prepare(shape_of(batch)->problem);
   if (under_way_.empty()) last_finished_ = std::chrono::steady_clock::now();
-  under_way_.push_back(runner.step(std::move(batch), steps_started(), rate));
+  adjust_loss_scale();
+  if (loss_scale_) settings = {std::move(settings.groups), loss_scale_->skipped_steps, loss_scale_->factor};
+  under_way_.emplace_back(runner.step(std::move(batch), steps_started(), settings));
+  if (loss_scale_) last_scaled_ = under_way_.back();
+}
+
+/// It waits for the step before, so steps with a scaled loss do not overlap.
+void TrainingJob::adjust_loss_scale() try {
+  if (!last_scaled_.valid()) return;
+  loss_scale_->note_step(std::exchange(last_scaled_, {}).get().has_overflowed);
+  if (loss_scale_->is_exhausted())
+    fail("training has diverged: the gradient is not finite at any scale of the loss");
+  history_.skipped_steps = loss_scale_->skipped_steps;
+  if (checkpointer_) checkpointer_->state().loss_scale = *loss_scale_;
+} catch (...) {
+  failure_ = std::current_exception();
+  throw;
 }
 
 void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
@@ -109,7 +142,8 @@ void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
     if (failure_) std::rethrow_exception(failure_);
     const std::int64_t step = steps_done();
     try {
-      const auto [loss, finished] = under_way_.front().get();
+      const double loss = under_way_.front().get().loss;
+      const auto finished = under_way_.front().get().finished;
       if (!std::isfinite(loss)) {
         fail(
             "training has diverged: the loss of step {} is {}; try a lower --lr or --clip-norm, and check "
@@ -124,15 +158,17 @@ void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
       throw;
     }
     under_way_.pop_front();
+    if (under_way_.empty()) adjust_loss_scale();
     if (checkpointer_) checkpointer_->state().step = steps_done();
     if (listener) listener(step, history_.losses.back(), history_.step_seconds.back());
   }
 }
 
-double TrainingJob::evaluate(const Examples& examples) {
-  const double loss = start().evaluate(examples);
-  history_.evaluations.emplace_back(steps_done(), loss);
-  return loss;
+Evaluation TrainingJob::evaluate(const Examples& examples) {
+  const Evaluation evaluation = start().evaluate(examples);
+  history_.evaluations.emplace_back(steps_done(), evaluation);
+  if (checkpointer_ && under_way_.empty()) checkpointer_->keep_if_best(*runner_, evaluation.loss);
+  return evaluation;
 }
 
 std::optional<std::filesystem::path> TrainingJob::write_checkpoint(const Examples* bad_data) {
@@ -156,6 +192,16 @@ void TrainingJob::save(const std::filesystem::path& path, const std::vector<std:
     shapes = bind_rows(problem_->examples.tensors, problem_->examples.batch, plan().step.rows.front()).shapes;
   modeling::save_model(*model_, path, stages, shapes,
                        [this](graph::ParameterIndex index) { return trained_bytes(index); });
+}
+
+void TrainingJob::save_adapter(const std::filesystem::path& folder) {
+  modeling::save_adapter(*model_, folder,
+                         [this](graph::ParameterIndex index) { return trained_bytes(index); });
+}
+
+void TrainingJob::check_saving(const std::filesystem::path& path,
+                               const std::filesystem::path& adapter_folder) const {
+  modeling::check_saving(*model_, path, adapter_folder, problem().objective.changed());
 }
 
 Tensors TrainingJob::trained_weights() {

@@ -58,10 +58,16 @@ class TrainingJob : Immovable {
   void finish_steps(std::size_t left, const StepListener& listener = {});
 
   // These are for when no step is under way.
-  double evaluate(const Examples& examples);
+  Evaluation evaluate(const Examples& examples);
   std::optional<std::filesystem::path> write_checkpoint(const Examples* bad_data = nullptr);
   void save(const std::filesystem::path& path, const std::vector<std::string>& stages = {});
+  void save_adapter(const std::filesystem::path& folder);
   Tensors trained_weights();
+
+  /// Throws the Refusal that saving there would, for what the job has been defined to train.
+  void check_saving(const std::filesystem::path& path, const std::filesystem::path& adapter_folder) const;
+
+  void set_groups(std::vector<ParameterGroup> groups);
 
   void set_devices(std::vector<Device> devices);
   Statistics statistics() const { return runner_ ? runner_->statistics() : Statistics{}; }
@@ -77,6 +83,7 @@ class TrainingJob : Immovable {
 
   std::shared_ptr<const BatchShape> shape_of(const Examples& batch);
   graph::TrainedBytes trained_bytes(graph::ParameterIndex index);
+  void adjust_loss_scale();
 
   std::shared_ptr<const graph::Model> model_;
   TrainingConfig config_;
@@ -91,7 +98,9 @@ class TrainingJob : Immovable {
   std::optional<TrainingPlan> plan_;  ///< The first.
   std::optional<StepRunner> runner_;
 
-  std::deque<std::future<StepResult>> under_way_;
+  std::deque<std::shared_future<StepResult>> under_way_;
+  std::optional<LossScale> loss_scale_;
+  std::shared_future<StepResult> last_scaled_;  ///< Until the scale has heard of it.
   Report::Training history_;
   std::chrono::steady_clock::time_point last_finished_;
   std::exception_ptr failure_;

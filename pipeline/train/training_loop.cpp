@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 void check_result_path(const FitOptions& options, bool has_checkpoints) {
   if (!options.save.empty()) {
     const io::OutputFile can_be_made{options.save};
-  } else if (!options.fallback_save.empty() && !has_checkpoints) {
+  } else if (!options.fallback_save.empty() && !has_checkpoints && options.save_adapter.empty()) {
     try {
       const io::UnusedPath can_be_made{options.fallback_save};
     } catch (const Refusal& refusal) {
@@ -22,20 +22,24 @@ void check_result_path(const FitOptions& options, bool has_checkpoints) {
   }
 }
 
+using Save = std::function<void(const fs::path&)>;
+
 /// Replaces nothing: "a.onnx" is followed by "a-2.onnx".
-fs::path save_as_new(TrainingJob& job, const fs::path& path) {
+fs::path save_as_new(const Save& save, const fs::path& path) {
   const io::UnusedPath unused{path};
-  job.save(unused.path());
+  save(unused.path());
   return unused.path();
 }
 
-/// A job that has not finished leaves any file at `path`, and makes "a.stopped.onnx" of "a.onnx".
-fs::path save_result(TrainingJob& job, const fs::path& path, bool is_finished) {
+/// A job that has not finished leaves anything at `path`, and makes "a.stopped.onnx" of "a.onnx".
+fs::path save_result(const Save& save, const fs::path& path, bool is_finished) {
   std::error_code ignored;
-  if (!is_finished && fs::exists(io::entry_written_by(path), ignored))
-    return save_as_new(job,
-                       path.parent_path() / (path.stem().string() + ".stopped" + path.extension().string()));
-  job.save(path);
+  if (!is_finished && (fs::is_directory(path, ignored) || fs::exists(io::entry_written_by(path), ignored))) {
+    const fs::path named = path.has_filename() ? path : path.parent_path();
+    return save_as_new(
+        save, named.parent_path() / (named.stem().string() + ".stopped" + named.extension().string()));
+  }
+  save(path);
   return path;
 }
 
@@ -47,6 +51,9 @@ TrainingLoop::TrainingLoop(TrainingJob& job, const io::StoredTensors& data,
   const TrainingConfig& config = job.config();
   check_result_path(options_, job.checkpointer() != nullptr);
   job.define(data, true, evaluation);
+  job.check_saving(options_.save, options_.save_adapter);
+  if (config.training.checkpoints.keep_best && evaluation == nullptr && !config.training.checkpoints.resume)
+    refuse("--keep-best needs --eval-data to judge by");
   const TrainingProblem& problem = job.problem();
   config.check_loss_is_clear(examples(), problem.objective.loss());
   if (!config.training.trim.empty()) trimmer_.emplace(problem.objective, examples(), config.training.trim);
@@ -139,8 +146,8 @@ void TrainingLoop::finish_steps(std::size_t left, bool tells) {
 
 void TrainingLoop::evaluate() {
   if (!job_.problem().evaluation) return;
-  const double loss = job_.evaluate(*job_.problem().evaluation);
-  if (options_.evaluated) options_.evaluated(loss);
+  const Evaluation evaluation = job_.evaluate(*job_.problem().evaluation);
+  if (options_.evaluated) options_.evaluated(evaluation);
 }
 
 void TrainingLoop::write_checkpoint(Ending ending) {
@@ -167,10 +174,14 @@ void TrainingLoop::keep_work(Ending ending) {
   const bool is_finished = ending == Ending::finished;
   const auto is_at_risk = [&] { return !is_kept && (is_finished || job_.steps_done() > 0); };
   if (job_.checkpointer() != nullptr) attempt([&] { write_checkpoint(ending); });
+  const Save save = [&](const fs::path& path) { job_.save(path); };
+  const Save save_adapter = [&](const fs::path& folder) { job_.save_adapter(folder); };
+  if (!options_.save_adapter.empty() && (is_finished || is_at_risk()))
+    attempt([&] { announce(save_result(save_adapter, options_.save_adapter, is_finished)); });
   if (!options_.save.empty() && (is_finished || is_at_risk()))
-    attempt([&] { announce(save_result(job_, options_.save, is_finished)); });
+    attempt([&] { announce(save_result(save, options_.save, is_finished)); });
   if (!options_.fallback_save.empty() && is_at_risk())
-    attempt([&] { announce(save_as_new(job_, options_.fallback_save)); });
+    attempt([&] { announce(save_as_new(save, options_.fallback_save)); });
   if (error) std::rethrow_exception(error);
 }
 

@@ -5,7 +5,7 @@ if(TROUPE_CUDA_FOUND)
   troupe_test(api LIBRARIES ${libraries} troupe_gpu_double)
 else()
   troupe_test(api LIBRARIES ${libraries})
-  set_source_files_properties(gpu_test.cpp residence_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(gpu_test.cpp gpu_tuning_test.cpp residence_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
 add_subdirectory(load)

@@ -49,11 +49,12 @@ TEST_F(Jobs, FitOnFilesTakesTheStepsThatBatchesWould) {
   Trainer trainer{model, on_hosts(2, 2), {.batch_size = 4, .epochs = 2, .shuffle = false}};
   std::vector<double> evaluations;
   std::string plan;
-  const FitResult result = trainer.fit({.files = {folder / "data.npz"}},
-                                       {.evaluation = Dataset{.tensors = data},
-                                        .save = folder / "trained.onnx",
-                                        .planned = [&](const PlanSummary& summary) { plan = summary.text; },
-                                        .evaluated = [&](double loss) { evaluations.push_back(loss); }});
+  const FitResult result =
+      trainer.fit({.files = {folder / "data.npz"}},
+                  {.evaluation = Dataset{.tensors = data},
+                   .save = folder / "trained.onnx",
+                   .planned = [&](const PlanSummary& summary) { plan = summary.text; },
+                   .evaluated = [&](const Evaluation& score) { evaluations.push_back(score.loss); }});
   EXPECT_TRUE(result.is_finished);
   EXPECT_EQ(result.losses, expected);
   EXPECT_THAT(plan, HasSubstr("Loss: mean squared error of \"y\""));
@@ -67,7 +68,7 @@ TEST_F(Jobs, EvaluationOfAnySizeLeavesTrainingAsItWas) {
   Trainer trainer{model, on_hosts(2, 2)};
   for (std::uint64_t step = 0; const std::int64_t rows : {5, 37, 5, 1, 37}) {
     const Tensors data = examples(rows, 20 + step);
-    EXPECT_NEAR(trainer.evaluate({.tensors = data}), error_of(trainer.model(), data), 1e-6) << step;
+    EXPECT_NEAR(trainer.evaluate({.tensors = data}).loss, error_of(trainer.model(), data), 1e-6) << step;
     const Tensors batch = examples(6, step++);
     EXPECT_EQ(trainer.step(batch), undisturbed.step(batch));
   }

@@ -161,22 +161,22 @@ TEST(PortableKernels, GivePyTorchsSoftmaxAndNormalisation) {
 }
 
 TEST(PortableKernels, TakePyTorchsOptimizerSteps) {
-  const auto train = [](const Update& update, int moments) {
+  const auto train = [](Update::Rule rule, int moments) {
+    const Update update{rule};
     Sample weight = Sampler::of(float64, {1, -2, 0.5});
     std::vector<Sample> inputs(2 + moments, Sampler::of(float64, {0, 0, 0}));
     const Call call{update, std::vector(inputs.size(), weight.operand), {float64, {3}}};
     for (const double step : {1, 2, 3}) {
       inputs[0] = Sampler::of(float64, {step, -1 / step, 2 - step});
-      inputs[1] = Sampler::of(float64, {0.1, step, 0.5});
+      inputs[1] = Sampler::of(float64, {step, 0.5, 0.1, 0.01, 0.9, 0.999, 1e-8});
       launch_portable(call, inputs, weight.data());
       EXPECT_EQ(values_of(inputs[0].data(), call.output), Values(3, 0));
     }
     return values_of(weight.data(), call.output);
   };
-  EXPECT_THAT(train({Update::Rule::sgd, 0.01}, 0), is_near({0.697202949, -1.90246428133, 0.4986014495}));
-  EXPECT_THAT(train({Update::Rule::sgd, 0.01, 0.9}, 1), is_near({0.519184749, -1.78933788133, 0.4118873495}));
-  EXPECT_THAT(train({Update::Rule::adamw, 0.01}, 2),
-              is_near({0.704981096313, -1.71376530619, 0.340349355036}));
+  EXPECT_THAT(train(Update::Rule::sgd, 0), is_near({0.697202949, -1.90246428133, 0.4986014495}));
+  EXPECT_THAT(train(Update::Rule::sgd, 1), is_near({0.519184749, -1.78933788133, 0.4118873495}));
+  EXPECT_THAT(train(Update::Rule::adamw, 2), is_near({0.704981096313, -1.71376530619, 0.340349355036}));
 }
 
 TEST(PortableKernels, DrawUniformlyByPlaceInTheWholeBatch) {

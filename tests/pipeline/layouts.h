@@ -64,7 +64,10 @@ inline void expect_training_agrees(std::uint64_t seed, std::string_view list, ac
   const Tensors data = graph::random_batch(seed, 25);
   TrainingConfig alone = short_config("cpu");
   alone.choices.micro_batches = 1 + static_cast<int>(random() % 7);
-  if (random() % 2 == 0) alone.choices.optimizer = {{.momentum = 0.9}};
+  if (random() % 2 == 0) {
+    alone.choices.optimizer = {.has_momentum = true};
+    alone.training.momentum = 0.9;
+  }
 
   TrainingConfig config = alone;
   const std::string_view kind = schedule_kinds()[seed % schedule_kinds().size()];

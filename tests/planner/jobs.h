@@ -49,7 +49,7 @@ struct TestJob {
             .batch_size = examples.batch.rows,
             .micro_batches = micro_batches,
             .schedule = schedule,
-            .optimizer = {{.rule = kernels::Update::Rule::adamw}}};
+            .optimizer = {kernels::Update::Rule::adamw}};
   }
 
   TrainingPlan plan(const TrainingChoices& given) const {

@@ -117,7 +117,8 @@ class PoisoningRunner {
   }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) const {
-    if (name == update_settings_input) return Tensor::of<double>({3}, {learning_rate, 1, 1});
+    if (name == update_settings_input)
+      return update_settings({}, std::array{kernels::Update::Group{learning_rate, 0, 0.9, 0.999, 1e-8}});
     const std::vector<std::int64_t>& rows = plan_.step.rows;
     const std::int64_t first = std::accumulate(rows.begin(), rows.begin() + micro_batch, std::int64_t{0});
     if (name == graph::random_key_input) return random_key(0, 0, first);

@@ -128,7 +128,8 @@ TEST(AcrossRanks, EvaluationIsCompiledOnEveryRankWhenItIsAskedFor) {
     return [&](StepRunner& runner, std::int64_t step) {
       const io::StoredTensors other = stored_all(graph::random_batch(2, 7 + step % 2));
       losses.push_back(
-          runner.evaluate(TrainingConfig{}.examples_of(*model, other, TrainingConfig{}.loss_for(other))));
+          runner.evaluate(TrainingConfig{}.examples_of(*model, other, TrainingConfig{}.loss_for(other)))
+              .loss);
     };
   };
   std::vector<double> alone;

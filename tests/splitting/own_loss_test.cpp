@@ -14,7 +14,7 @@ double evaluated(const SharedModel& model, const Tensors& inputs, TrainingConfig
   TrainingJob job{model, config};
   const io::StoredTensors data = stored_all(inputs);
   double loss = 0;
-  TrainingLoop{job, data, &data, {.evaluated = [&](double score) { loss = score; }}}.run();
+  TrainingLoop{job, data, &data, {.evaluated = [&](const Evaluation& score) { loss = score.loss; }}}.run();
   return loss;
 }
 

@@ -105,8 +105,12 @@ Results batch_normalization_in_training(const Call& call, Value x) {
   const Value spread = variance(deviations, axes);
   const Value y =
       deviations * (per_channel(call[1], x) / sqrt(spread + epsilon_of(call))) + per_channel(call[2], x);
+  // PyTorch keeps the unbiased variance, which ONNX cannot say.
+  const auto count =
+      static_cast<double>(x.count()) / static_cast<double>(std::max<std::int64_t>(x.size(1), 1));
+  const Value kept = call.is_from_pytorch && count > 1 ? spread * (count / (count - 1)) : spread;
   return {reshape(cast(y, call[0].element()), call[0].shape()), update_statistic(call, 3, centre),
-          update_statistic(call, 4, spread)};
+          update_statistic(call, 4, kept)};
 }
 
 Results batch_normalization(const Call& call) {

@@ -133,8 +133,8 @@ graph::Graph BatchLoss::with_terms(graph::Graph lowered, const graph::Binding& b
   return binding.signatures != nullptr ? std::move(prepared) : prune(std::move(prepared));
 }
 
-graph::Graph BatchLoss::complete(graph::Graph prepared, std::int64_t rows) const {
-  return graph::add_loss(std::move(prepared), loss_, labels_for(rows), last_node());
+graph::Graph BatchLoss::complete(graph::Graph prepared, std::int64_t rows, bool evaluating) const {
+  return graph::add_loss(std::move(prepared), loss_, labels_for(rows), last_node(), evaluating);
 }
 
 LossScales BatchLoss::scales(const Examples& examples, std::span<const std::int64_t> rows) const {

@@ -28,8 +28,8 @@ class BatchLoss {
   /// Makes the outputs of a micro-batch's lowered graph those that `complete` takes. Throws UnprovedSplit.
   graph::Graph prepare(graph::Graph lowered, const graph::Binding& binding) const;
 
-  /// Leaves the micro-batch's share of the loss as the only output.
-  graph::Graph complete(graph::Graph prepared, std::int64_t rows) const;
+  /// Leaves the micro-batch's share of the loss as the only output, but for an evaluation's accuracy.
+  graph::Graph complete(graph::Graph prepared, std::int64_t rows, bool evaluating = false) const;
 
   /// For the micro-batches of `examples`, which have these `rows`.
   LossScales scales(const Examples& examples, std::span<const std::int64_t> rows) const;

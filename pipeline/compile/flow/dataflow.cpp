@@ -24,6 +24,7 @@ class DataflowMaker {
 
   Dataflow make() && {
     flow_.fused = graph_.fused;
+    flow_.chunked_loss = graph_.chunked_loss;
     flow_.bound_inputs = graph_.bound_inputs;
     flow_.trains = !graph_.gradients.empty();
     count_readers();
@@ -166,7 +167,7 @@ class DataflowMaker {
                           flow_.buffers[view.buffer].size == node.type.bytes() &&
                           is_dense(view.layout.operand.shape, view.layout.operand.strides);
     if (!sendable && node.type.bytes() != Bytes{}) {
-      view = copy(view, {node.origin});
+      view = copy(view, {node.origin, node.backward});
       flow_.operations.back().floating = false;
     }
     flow_.outputs.push_back({output.name, node.type, view.buffer});

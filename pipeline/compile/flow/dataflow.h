@@ -61,6 +61,7 @@ struct Dataflow {
   std::vector<Operation> operations;  ///< Each after those that it reads.
   std::vector<Output> outputs;
   std::vector<graph::FusedSpan> fused;
+  std::optional<graph::Origin> chunked_loss;
   Tensors bound_inputs;
   bool trains = false;
   std::shared_ptr<const NodeNotes> notes;  ///< Null unless nodes are traced or inspected.

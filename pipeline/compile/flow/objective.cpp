@@ -6,6 +6,7 @@
 #include "graph/class_axis.h"
 #include "graph/differentiate.h"
 #include "graph/fuse.h"
+#include "graph/logits.h"
 #include "graph/precision.h"
 #include "graph/quantized.h"
 #include "pipeline/compile/flow/precision.h"
@@ -36,7 +37,7 @@ Objective::Objective(std::shared_ptr<const graph::Model> model, graph::Loss loss
       loss_(std::move(loss)),
       padding_rows_(graph::find_padding_rows(*model_, padding)),
       instrumentation_(*model_, observation),
-      trained_(model_->parameters.size()) {
+      trained_(model_->parameters.size(), true) {
   if (model_->nodes.empty() || model_->outputs.empty())
     refuse("the model computes nothing that could be trained");
   rows = examples.batch.fixed_rows.value_or(rows);
@@ -52,11 +53,20 @@ Objective::Objective(std::shared_ptr<const graph::Model> model, graph::Loss loss
   graph::Graph graph = graph::fuse(lowered);
   precision_ = graph::training_precision(graph, precision);
   const std::vector<bool> chosen = graph::choose_trainable(*model_, graph, patterns);
+  groups_ = graph::find_groups(*model_, graph, patterns);
   graph = graph::differentiate(average_loss(examples)->complete(std::move(graph), rows), chosen);
   if (graph.gradients.empty()) refuse("the loss depends on none of the weights that are to be trained");
+  trained_.assign(trained_.size(), false);
   for (const graph::Assignment& gradient : graph.gradients) trained_[gradient.parameter] = true;
   changed_ = trained_;
   for (const graph::Assignment& statistic : graph.statistics) changed_[statistic.parameter] = true;
+  if (std::ranges::any_of(model_->parameters, &graph::ModelParameter::is_packed)) {
+    lowered = lower(examples, rows, false);  // Only now is it known which weights are frozen.
+    if (std::ranges::none_of(
+            lowered.nodes, [](const graph::Node& node) { return node.as<kernels::Dequantize>() != nullptr; }))
+      refuse(
+          "--quantize packs frozen matrices, and all are trained; give --lora-rank, --trainable or --freeze");
+  }
   step_loss_ = std::make_shared<const BatchLoss>(model_, loss_, examples, std::move(lowered), rows, changed_);
 }
 
@@ -87,11 +97,12 @@ Dataflow Objective::flow(const BatchLoss& loss, const Examples& examples, std::i
     return loss.prepare(lower_micro_batch(*model_, binding), binding);
   };
   const auto complete = [&](graph::Graph graph) {
-    graph = graph::autocast(graph::dequantize_at_readers(std::move(graph)), precision_, trained_);
-    graph = loss.complete(std::move(graph), rows);
-    if (!evaluating)
-      graph = graph::spare_padding_rows(graph::differentiate(std::move(graph), trained_), padding_rows_);
-    return graph::absorb_rounding(std::move(graph), precision_);
+    graph = loss.complete(graph::autocast(std::move(graph), precision_, trained_), rows, evaluating);
+    graph = evaluating
+                ? graph::chunk_logits(std::move(graph))
+                : graph::spare_padding_rows(graph::differentiate(std::move(graph), trained_), padding_rows_);
+    return graph::dequantize_at_readers(
+        graph::multiply_packed(graph::absorb_rounding(std::move(graph), precision_), false));
   };
   return with_precision(instrumentation_.flow(prepare, bind(examples, rows, evaluating), complete),
                         precision_);
@@ -102,6 +113,7 @@ graph::Binding Objective::bind(const Examples& examples, std::int64_t rows, bool
   binding.shapes.erase(std::string{graph::labels_input});
   binding.outputs = {loss_.output};
   binding.evaluating = evaluating;
+  binding.trained = trained_;
   return binding;
 }
 

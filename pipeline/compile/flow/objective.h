@@ -31,6 +31,9 @@ class Objective {
   /// By parameter: whether training changes it, by gradient or as a running statistic.
   const std::vector<bool>& changed() const { return changed_; }
 
+  /// By parameter; see graph::find_groups.
+  const std::vector<int>& groups() const { return groups_; }
+
   const graph::PaddingRows& padding_rows() const { return padding_rows_; }
 
   /// The loss of a step.
@@ -66,6 +69,7 @@ class Objective {
   Precision precision_ = Precision::model;
   std::vector<bool> trained_;
   std::vector<bool> changed_;
+  std::vector<int> groups_;
   std::shared_ptr<const BatchLoss> step_loss_;
 };
 

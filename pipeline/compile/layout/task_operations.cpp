@@ -45,7 +45,7 @@ class OperationAssigner {
     chosen_.resize(result_.tasks.size());
   }
 
-  /// I has what another stage waits for, and W the rest of the backward pass.
+  /// I has what another stage waits for, and a chunked loss. W has the rest of the backward pass.
   void find_homes() {
     std::vector<bool> awaited(flow_.operations.size());
     result_.homes.resize(flow_.operations.size());
@@ -53,6 +53,7 @@ class OperationAssigner {
       const Operation& operation = flow_.operations[index];
       if (operation.floating) continue;
       const int stage = plan_.stage_of(operation.origin);
+      if (operation.origin == flow_.chunked_loss) awaited[index] = true;
       const int phase = !operation.backward ? 0 : awaited[index] || !splits_[stage] ? 1 : 2;
       chosen_[result_.homes[index] = result_.forward_tasks[stage] + phase].insert(index);
       for_each_producer(index, [&](int producer) {

@@ -61,15 +61,19 @@ class UpdateCompiler {
 
   SharedProgram compile() && {
     for (const auto& [stage, weights] : owned_) {
-      settings_[stage] = builder_.add_block({stage, caller, memory::Use::links, Bytes{3 * sizeof(double)}});
+      settings_[stage] = builder_.add_block({stage, caller, memory::Use::links, settings_bytes()});
     }
     for (const Trained& trained : weights_) sum_uses(trained);
-    if (optimizer_.clip_norm) share_clipping_factor();
+    if (optimizer_.clip_norm || optimizer_.scales_loss) share_gradient_factor();
     for (const auto& [stage, weights] : owned_) step(stage, weights);
     return std::move(builder_).finish();
   }
 
  private:
+  Bytes settings_bytes() const {
+    return Bytes{sizeof(kernels::Update::Step) + optimizer_.group_count * sizeof(kernels::Update::Group)};
+  }
+
   Run run_of(const StateTensor& tensor) {
     return {builder_.state(tensor), tensor.type.element, element_count(tensor.type.shape)};
   }
@@ -129,7 +133,7 @@ class UpdateCompiler {
   }
 
   /// Each owner sends its sums of squares to the first, which sends the factor back into their settings.
-  void share_clipping_factor() {
+  void share_gradient_factor() {
     const int root = owned_.begin()->first;
     const Location gathered = builder_.add_block({root, root, memory::Use::links});
     constexpr std::int64_t stride = memory::alignment / sizeof(double);
@@ -144,24 +148,48 @@ class UpdateCompiler {
     }
 
     const int task = builder_.add_task(root, {});
-    const Run limit = literal(task, *optimizer_.clip_norm);
-    const Run epsilon = literal(task, 1e-6);  // As in torch.nn.utils.clip_grad_norm_.
+    constexpr Bytes size{sizeof(double)};
+    const Run factor{builder_.add_block({root, root, memory::Use::links, size}), ElementType::float64};
+    find_gradient_factor(task, squares, factor);
+    for (const auto& [stage, settings] : settings_)
+      builder_.send(task, stage,
+                    {factor.location, settings + offsetof(kernels::Update::Step, gradient_factor), size});
+    if (optimizer_.scales_loss)
+      builder_.send(task, caller, {factor.location, {}, size, std::string{gradient_factor_output}});
+  }
+
+  /// As torch.nn.utils.clip_grad_norm_ does after GradScaler.unscale_.
+  void find_gradient_factor(int task, const Run& squares, const Run& factor) {
+    using enum BinaryFunction;
+    constexpr double infinite = std::numeric_limits<double>::infinity();
+    const Run limit = literal(task, optimizer_.clip_norm.value_or(infinite));
+    const Run epsilon = literal(task, 1e-6);
     const Run one = literal(task, 1);
-    const auto then = [&](const kernels::Primitive& primitive, const std::vector<Run>& inputs) {
-      const Run result = temporary(task, ElementType::float64, 1);
+    const Run skip = literal(task, -1);
+    const Run infinity = literal(task, infinite);
+    const auto then = [&](const kernels::Primitive& primitive, const std::vector<Run>& inputs,
+                          ElementType element = ElementType::float64) {
+      const Run result = temporary(task, element, 1);
       launch(task, primitive, inputs, result);
       return result;
     };
+    const auto apply = [&](BinaryFunction function, const Run& left, const Run& right) {
+      return then(kernels::Binary{function}, {left, right},
+                  function == less ? ElementType::boolean : ElementType::float64);
+    };
+    const auto ratio_for = [&](const Run& norm) { return apply(divide, limit, apply(add, norm, epsilon)); };
     const Run norm =
         then(kernels::Unary{kernels::UnaryFunction::sqrt}, {then(kernels::Reduce{.axes = {0}}, {squares})});
-    const Run ratio = then(kernels::Binary{BinaryFunction::divide},
-                           {limit, then(kernels::Binary{BinaryFunction::add}, {norm, epsilon})});
+    if (!optimizer_.scales_loss)
+      return launch(task, kernels::Binary{minimum}, {ratio_for(norm), one}, factor);
+
     constexpr Bytes size{sizeof(double)};
-    const Run factor{builder_.add_block({root, root, memory::Use::links, size}), ElementType::float64};
-    launch(task, kernels::Binary{BinaryFunction::minimum}, {ratio, one}, factor);
-    for (const auto& [stage, settings] : settings_) {
-      builder_.send(task, stage, {factor.location, settings + 2 * sizeof(double), size});
-    }
+    const Run inverse{builder_.add_block({builder_.task(task).stage, caller, memory::Use::links, size}),
+                      ElementType::float64};
+    builder_.feed(task, {{}, inverse.location, size, std::string{inverse_loss_scale_input}});
+    const Run clipping = apply(minimum, ratio_for(apply(multiply, norm, inverse)), one);
+    launch(task, kernels::Select{}, {apply(less, norm, infinity), apply(multiply, clipping, inverse), skip},
+           factor);
   }
 
   /// Puts a float64 for each part of each gradient in `block`, an alignment apart. Returns how many.
@@ -189,7 +217,8 @@ class UpdateCompiler {
 
   void step(int stage, const std::vector<const Trained*>& weights) {
     const int task = builder_.add_task(stage, {});
-    const Run settings{settings_.at(stage), ElementType::float64, 3};
+    const Run settings{settings_.at(stage), ElementType::float64,
+                       static_cast<std::int64_t>(settings_bytes().count() / sizeof(double))};
     builder_.feed(task, {{}, settings.location, settings.type().bytes(), std::string{update_settings_input}});
     for (const Trained* trained : weights) {
       const TensorType& type = trained->total().type;
@@ -199,7 +228,8 @@ class UpdateCompiler {
         inputs.push_back(run_of({stage, {StateKey::Kind::moment, parameter, moment}, type}));
       }
       const Run weight = run_of({stage, {StateKey::Kind::weight, parameter}, type});
-      launch(task, optimizer_.rule, inputs, weight);
+      const int group = optimizer_.groups.empty() ? 0 : optimizer_.groups[parameter];
+      launch(task, kernels::Update{optimizer_.rule, group}, inputs, weight);
       refresh_copies(task, *trained, weight);
     }
   }
@@ -232,6 +262,13 @@ class UpdateCompiler {
 };
 
 }  // namespace
+
+Tensor update_settings(const kernels::Update::Step& step, std::span<const kernels::Update::Group> groups) {
+  std::vector numbers{step.number, step.gradient_factor};
+  for (const auto& [learning_rate, weight_decay, beta1, beta2, epsilon] : groups)
+    numbers.insert(numbers.end(), {learning_rate, weight_decay, beta1, beta2, epsilon});
+  return Tensor::of({std::ssize(numbers)}, numbers);
+}
 
 SharedProgram compile_update(const Program& passes, const Optimizer& optimizer, const Plan& plan) {
   return UpdateCompiler{passes, optimizer, plan}.compile();

@@ -131,11 +131,11 @@ void add_updates(Dataflow& flow, const Optimizer& optimizer) {
     auto& first = gradients.try_emplace(key->parameter, gradient).first->second;
     first = std::min(first, gradient);
   }
-  const Tensor settings = Tensor::of<double>({3}, {0, 1, 1});
+  const Tensor settings = update_settings({}, std::array{kernels::Update::Group{.epsilon = 1}});
   for (const auto& [parameter, gradient] : gradients) {
     const TensorType flat{gradient.second.element, {element_count(gradient.second.shape)}};
     if (flat.bytes() == Bytes{}) continue;
-    kernels::Call call{optimizer.rule, {}, flat};
+    kernels::Call call{kernels::Update{optimizer.rule}, {}, flat};
     std::vector<Dataflow::Access> inputs;
     const auto read = [&](Dataflow::Buffer buffer) {
       call.inputs.push_back(kernels::Operand::dense(buffer.type));

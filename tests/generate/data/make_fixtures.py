@@ -32,7 +32,9 @@ def export_with_optimum(model, folder, merged):
     model.config.use_cache = True
     model.save_pretrained(folder / "module")
     legacy = {"legacy": True} if merged else {}
-    main_export(str(folder / "module"), folder, task="text-generation-with-past", do_validation=False, **legacy)
+    main_export(
+        str(folder / "module"), folder, task="text-generation-with-past", do_validation=False, **legacy
+    )
     return folder / ("decoder_model_merged.onnx" if merged else "model.onnx")
 
 
@@ -51,7 +53,9 @@ def export_with_genai(folder):
     def run(tokens):
         feed = {"input_ids": tokens.numpy(), "attention_mask": np.ones(tokens.shape, np.int64)}
         empty = np.zeros((1, 1, 0, 16), np.float32)
-        logits = session.run(["logits"], {one.name: feed.get(one.name, empty) for one in session.get_inputs()})
+        logits = session.run(
+            ["logits"], {one.name: feed.get(one.name, empty) for one in session.get_inputs()}
+        )
         return transformers.modeling_outputs.CausalLMOutput(logits=logits[0])
 
     return folder / "model.onnx", run
@@ -86,7 +90,12 @@ def make_sampling():
     """The probabilities of the next token, after a prompt, under several settings."""
     logits, prompt = [0.3, 2.0, -1.0, 1.2, 1.9, -0.2, 0.9, -3.0], [1, 2, 2, 6]
     cases = []
-    for temperature, top_k, top_p, penalty in [(1, 8, 1, 1), (0.5, 3, 1, 1), (2, 8, 0.7, 1), (0.8, 5, 0.9, 1.7)]:
+    for temperature, top_k, top_p, penalty in [
+        (1, 8, 1, 1),
+        (0.5, 3, 1, 1),
+        (2, 8, 0.7, 1),
+        (0.8, 5, 0.9, 1.7),
+    ]:
         processors = transformers.LogitsProcessorList(
             [
                 transformers.RepetitionPenaltyLogitsProcessor(float(penalty)),

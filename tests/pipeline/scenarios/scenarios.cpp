@@ -58,8 +58,8 @@ TrainingConfig short_config(std::string_view devices) {
   config.choices.schedule = "1f1b";
   config.choices.recomputation = Recomputation::none;
   // A large epsilon keeps AdamW from magnifying the rounding noise in gradients that are all but zero.
-  config.choices.optimizer = {{.rule = kernels::Update::Rule::adamw, .weight_decay = 0.01, .epsilon = 1e-3},
-                              0.5};
+  config.training.epsilon = 1e-3;
+  config.choices.optimizer = {.rule = kernels::Update::Rule::adamw, .clip_norm = 0.5};
   config.training.learning_rate = 0.01;
   config.training.steps = 3;
   config.training.shuffle = false;

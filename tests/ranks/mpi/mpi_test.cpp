@@ -83,6 +83,14 @@ TEST_F(Launched, TrainingGivesOneProcesssLossesAndWeightsBitForBit) {
   }
 }
 
+TEST_F(Launched, QuantisedAdaptersInFloat16GiveOneProcesssLossesAndAdapter) {
+  const std::string line =
+      job_ + "--steps 4 --lora-rank 2 --quantize int8 --precision fp16 --group h1*:lr=0.1 --save-adapter ";
+  EXPECT_EQ(reported_by(2, "sm", line + "ranks")["losses"], reported(line + "alone --devices cpu")["losses"]);
+  EXPECT_TRUE(contents_of("ranks/adapter_model.safetensors") ==
+              contents_of("alone/adapter_model.safetensors"));
+}
+
 TEST_F(Launched, InferenceGivesOneProcesssOutputs) {
   const std::string line = "run gpt.onnx --input text.npz --threads 1 --micro-batches 5 --output ";
   reported(line + "alone.safetensors --devices cpu");
