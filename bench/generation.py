@@ -135,7 +135,8 @@ def compare_speed(model: Path, rounds: int) -> None:
             ["troupe", *peers], work.tokens / np.median([own, *np.transpose(theirs)], axis=1), strict=True
         )
         print(
-            f"{work.name}: {np.median(ratios):.2f} times the faster peer ({min(ratios):.2f}-{max(ratios):.2f})"
+            f"{work.name}: {np.median(ratios):.2f} times the faster peer "
+            f"({min(ratios):.2f}-{max(ratios):.2f})"
         )
         print("  tokens/s:", ", ".join(f"{name} {speed:.0f}" for name, speed in speeds), flush=True)
         if work is WORKLOADS[0]:
@@ -143,7 +144,8 @@ def compare_speed(model: Path, rounds: int) -> None:
             read = (reports[0]["stages"][0]["weight_bytes"] + context * cache_bytes_per_token()) * work.tokens
             peak = bytes_per_second()
             print(
-                f"  it reads {read / np.median(own) / peak:.0%} of the {peak / 1e9:.1f} GB/s that the memory gives"
+                f"  it reads {read / np.median(own) / peak:.0%} of the {peak / 1e9:.1f} GB/s that the "
+                "memory gives"
             )
 
 

@@ -124,6 +124,7 @@ struct Binding {
 
   /// By parameter, and empty in inference.
   std::vector<bool> trained;
+  std::vector<bool> replaced;  ///< Likewise: it has other values than its file's, so no packed form holds.
 
   /// If set, it gets one for each node that is lowered, and the graph is left unpruned so that they hold.
   std::vector<Signature>* signatures = nullptr;

@@ -101,16 +101,15 @@ Value remake(Rewriter& rewriter, Value old, Pick pick) {
   return pick.from(remake(rewriter, old));
 }
 
-/// How many columns of a product's right side to make at once. It is all of them if a part takes as much.
-std::int64_t panel_columns(Value right) {
-  const std::int64_t columns = right.size(-1);
-  std::int64_t axis = right.rank() - 1;
+/// How much of an axis of a product's right side to make at once. It is all if a part takes as much.
+std::int64_t panel_size(Value right, std::int64_t axis) {
+  const std::int64_t whole = right.size(axis);
   Value x = right;
   for (; !x.node().as<Dequantize>(); x = x.input(0)) {
     if (const auto* view = x.node().as<Transpose>()) {
       axis = view->permutation[axis];
     } else if (!x.node().as<kernels::Cast>() && !x.node().as<Broadcast>()) {
-      return columns;
+      return whole;
     }
   }
   const Dequantize& kind = *x.node().as<Dequantize>();
@@ -118,10 +117,28 @@ std::int64_t panel_columns(Value right) {
   return std::max<std::int64_t>(panel_elements_max / (x.count() / x.size(axis)) / unit, 1) * unit;
 }
 
-Value product_by_panels(Rewriter& rewriter, Value product) {
+Value product_by_rows(Rewriter& rewriter, Value product) {
   const Value right = product.input(1);
   const Value left = rewriter.renewed(product.input(0));
-  const std::int64_t width = panel_columns(right);
+  const std::int64_t height = panel_size(right, right.rank() - 2);
+  std::optional<Value> total;
+  if (product.node().inputs.size() > 2) total = widen(rewriter.renewed(product.input(2)));
+  for (std::int64_t start = 0; start < right.size(-2); start += height) {
+    const Pick pick{right.rank() - 2, start, std::min(height, right.size(-2) - start)};
+    const Value part = widen(left.builder().add(
+        product.node().operation, {slice(left, -1, start, pick.count), remake(rewriter, right, pick)},
+        product.type()));
+    total = total ? *total + part : part;
+  }
+  return cast(*total, product.element());
+}
+
+Value product_by_panels(Rewriter& rewriter, Value product) {
+  const Value right = product.input(1);
+  // The gradient of an output projection sums over a vocabulary, so the narrowest panel would be large.
+  if (right.size(-2) * panel_columns_unit > 4 * panel_elements_max) return product_by_rows(rewriter, product);
+  const Value left = rewriter.renewed(product.input(0));
+  const std::int64_t width = panel_size(right, right.rank() - 1);
   std::vector<Value> panels;
   for (std::int64_t start = 0; start < right.size(-1); start += width) {
     const Pick pick{right.rank() - 1, start, std::min(width, right.size(-1) - start)};

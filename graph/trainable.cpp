@@ -275,7 +275,8 @@ std::vector<bool> choose_trainable(const Model& model, const Graph& graph,
   const auto labels = parameter_labels(model, graph);
   std::vector<bool> chosen = patterns.train.empty() ? usual : std::vector<bool>(usual.size());
   if (std::ranges::any_of(model.parameters, &ModelParameter::in_adapter))
-    chosen = transformed(model.parameters, &ModelParameter::in_adapter);
+    chosen = transformed(model.parameters,
+                         [](const ModelParameter& one) { return one.in_adapter && one.learnable; });
   for (const std::string& pattern : patterns.train) {
     std::vector<ParameterIndex> matched = matching(pattern, model, labels);
     const bool any_usual = std::ranges::any_of(matched, [&](ParameterIndex index) { return usual[index]; });

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -17,6 +16,7 @@ namespace {
 constexpr std::string_view peft_prefix = "base_model.model.";
 constexpr std::string_view down_suffix = ".lora_A.weight";
 constexpr std::string_view up_suffix = ".lora_B.weight";
+constexpr std::string_view wrapped = ".base_layer";  // An adapted module's own weights are in this.
 
 /// Null, false and what is empty all leave a feature off.
 bool is_on(const nlohmann::json& config, const char* key) {
@@ -59,6 +59,16 @@ PeftAdapter::Pair pair_of(const std::string& module, const Catalog& tensors, con
   return pair;
 }
 
+std::string module_of(const std::string& weight) { return weight.substr(0, weight.rfind('.')); }
+
+bool is_trained_whole(const std::string& weight, const nlohmann::json& config) {
+  if (weight.ends_with(".bias") && config.value("bias", "none") != "none") return true;
+  return is_on(config, "modules_to_save") &&
+         std::ranges::any_of(config["modules_to_save"], [&](const nlohmann::json& module) {
+           return weight.find(module.get<std::string>() + '.') != std::string::npos;
+         });
+}
+
 std::string config_of(const PeftAdapter& adapter) {
   const auto rank_of = [](const PeftAdapter::Pair& pair) { return pair.down.type.shape[0]; };
   const PeftAdapter::Pair& first = adapter.pairs.begin()->second;
@@ -80,7 +90,9 @@ std::string config_of(const PeftAdapter& adapter) {
     if (pair.alpha != first.alpha) config["alpha_pattern"]['^' + module] = pair.alpha;
   }
   std::set<std::string> saved;
-  for (const auto& [name, tensor] : adapter.replacements) saved.insert(name.substr(0, name.rfind('.')));
+  for (const auto& [name, tensor] : adapter.replacements) {
+    if (!adapter.frozen.contains(name)) saved.insert(module_of(name));
+  }
   if (!saved.empty()) config["modules_to_save"] = saved;
   return config.dump(2) + '\n';
 }
@@ -102,10 +114,10 @@ PeftAdapter read_peft_folder(const std::filesystem::path& folder) try {
       name.resize(name.size() - down_suffix.size());
       adapter.pairs[name] = pair_of(name, tensors, config);
     } else {
-      constexpr std::string_view wrapped = ".base_layer";
       if (const std::size_t place = name.rfind(wrapped); place != std::string::npos)
         name.erase(place, wrapped.size());
       adapter.replacements[name] = tensors.at(key);
+      if (!is_trained_whole(name, config)) adapter.frozen.insert(name);
     }
   }
   if (adapter.pairs.empty()) refuse("it adapts no module");
@@ -123,7 +135,11 @@ void write_peft_folder(const std::filesystem::path& folder, const PeftAdapter& a
     tensors[fmt::format("{}{}{}", peft_prefix, module, down_suffix)] = pair.down;
     tensors[fmt::format("{}{}{}", peft_prefix, module, up_suffix)] = pair.up;
   }
-  for (const auto& [name, tensor] : adapter.replacements) tensors[std::string{peft_prefix} + name] = tensor;
+  for (const auto& [name, tensor] : adapter.replacements) {
+    const std::string module = module_of(name);
+    tensors[fmt::format("{}{}{}{}", peft_prefix, module, adapter.pairs.contains(module) ? wrapped : "",
+                        name.substr(module.size()))] = tensor;
+  }
   std::error_code ignored;  // Opening the file says why.
   std::filesystem::create_directories(folder, ignored);
   OutputFile config{folder / peft_config_file};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "io/stored_tensor.h"
 
@@ -20,6 +21,8 @@ struct PeftAdapter {
 
   std::map<std::string, Pair> pairs;  ///< By module.
   StoredTensors replacements;         ///< The weights of the modules that are saved whole.
+  std::set<std::string>
+      frozen;  ///< Those of them that PEFT stores but does not train, such as a resized table.
   double dropout = 0;
   std::string config = "{}";  ///< As it was read, so that writing keeps what troupe does not know of.
 };

@@ -1,7 +1,6 @@
 #include "kernels/sequence.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/elements.h"
 #include "base/errors.h"
@@ -76,17 +75,18 @@ Bytes PartList::workspace_with(const std::function<Bytes(const Call& part)>& wor
 }
 
 void Sequence::launch(const Arguments& arguments) const {
+  std::vector<std::byte*> inputs;
   for (const auto& [kernel, part] : steps_) {
-    std::array<std::byte*, 7> inputs{};
+    inputs.clear();
     for (std::size_t input = 0; input < part.inputs.size(); ++input) {
-      inputs.at(input) = part.inputs[input].in(arguments);
+      inputs.push_back(part.inputs[input].in(arguments));
       // A misaligned access would cost a GPU its whole context, and name no node.
       ensure(!part.call.inputs[input].is_aligned ||
                  reinterpret_cast<std::uintptr_t>(inputs[input]) % vector_alignment == 0,
              "an operand is as aligned as it promised");
     }
-    kernel->launch({std::span{inputs}.first(part.inputs.size()), part.output.in(arguments),
-                    arguments.workspace + workspace_offset_.count(), arguments.fault, arguments.tag});
+    kernel->launch({inputs, part.output.in(arguments), arguments.workspace + workspace_offset_.count(),
+                    arguments.fault, arguments.tag});
   }
 }
 

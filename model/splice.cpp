@@ -66,6 +66,8 @@ class Splicer {
       request.binding.trained = transformed(
           part.parameters, [&](graph::ParameterIndex index) -> bool { return binding_.trained[index]; });
     }
+    request.binding.replaced = transformed(
+        part.parameters, [&](graph::ParameterIndex index) -> bool { return composed_.replaced[index]; });
     request.binding.outputs = needed_outputs(stage.wiring);
     request.binding.value_of = [this](const std::string& name) {
       return builder_.evaluate(values_.at(name));

@@ -49,6 +49,19 @@ void insert_branch(onnx::GraphProto& graph, int place, const std::string& down, 
   add("Add", {product.output(0), add("MatMul", {low, up}).output(0)}).set_output(0, output);
 }
 
+std::vector<onnx::GraphProto*> graphs_of(onnx::ModelProto& message) {
+  std::vector<onnx::GraphProto*> graphs;
+  for_each_graph(*message.mutable_graph(), [&](onnx::GraphProto& graph) { graphs.push_back(&graph); });
+  return graphs;
+}
+
+std::ptrdiff_t place_of_graph(const std::vector<onnx::GraphProto*>& graphs, const onnx::NodeProto& node) {
+  const auto holds_it = [&](const onnx::GraphProto* graph) {
+    return std::count(graph->node().pointer_begin(), graph->node().pointer_end(), &node) > 0;
+  };
+  return std::ranges::find_if(graphs, holds_it) - graphs.begin();
+}
+
 /// That of a product's operands: its weight's, or its scales'.
 ElementType element_of_product(const OnnxModel& model, std::size_t product) {
   const auto is = [&](std::size_t step, std::string_view type) {
@@ -94,6 +107,9 @@ std::vector<std::pair<onnx::TensorProto*, io::StoredTensor>> write_branches(cons
   TensorContents tensors;
   for (const onnx::TensorProto* tensor : tensors_of(message)) tensors[tensor];
   Initializers initializers{message, tensors};
+  // The two branches of an If may have nodes that look alike.
+  const std::vector<onnx::GraphProto*> originals = graphs_of(const_cast<onnx::ModelProto&>(*model.message));
+  const std::vector<onnx::GraphProto*> copies = graphs_of(message);
   for (const auto& [step, adapter] : model.adapters) {
     if (adapter.merges_into) continue;
     Builder builder;
@@ -107,15 +123,12 @@ std::vector<std::pair<onnx::TensorProto*, io::StoredTensor>> write_branches(cons
     const auto [down, up] = factors_of(builder, model, adapter, contents);
     const std::array names{add(".lora_A", down), add(".lora_B", up)};
     const onnx::NodeProto& product = *model.steps[step].message;
-    for_each_graph(*message.mutable_graph(), [&](onnx::GraphProto& graph) {
-      const auto found = std::ranges::find_if(graph.node(), [&](const onnx::NodeProto& node) {
-        return node.name() == product.name() && std::ranges::equal(node.output(), product.output()) &&
-               std::ranges::equal(node.input(), product.input());
-      });
-      if (found != graph.node().end())
-        insert_branch(graph, static_cast<int>(found - graph.node().begin()), names[0], names[1],
-                      initializers);
+    onnx::GraphProto& graph = *copies[place_of_graph(originals, product)];
+    const auto found = std::ranges::find_if(graph.node(), [&](const onnx::NodeProto& node) {
+      return std::ranges::equal(node.output(), product.output());
     });
+    ensure(found != graph.node().end(), "a saved model keeps its products");
+    insert_branch(graph, static_cast<int>(found - graph.node().begin()), names[0], names[1], initializers);
   }
   return added;
 }

@@ -40,9 +40,25 @@ bool names_same_module(const std::string& one, const std::string& other) {
   return ('.' + one).ends_with('.' + other) || other.ends_with('.' + one);
 }
 
+/// PEFT would save and load the table and the projection as two modules, and so untie them.
+bool is_tied_table(const OnnxModel& model, ParameterIndex parameter) {
+  return std::ranges::count(find_tables(model), parameter) > 0 &&
+         std::ranges::count(find_weight_products(model), parameter, &WeightProduct::weight) > 0;
+}
+
 class AdapterMaker {
  public:
-  explicit AdapterMaker(OnnxModel& model) : model_(model), products_(find_weight_products(model)) {}
+  explicit AdapterMaker(OnnxModel& model) : model_(model), products_(find_weight_products(model)) {
+    // Products of one module with different weights go by their nodes' names.
+    const std::vector<bool> is_ambiguous = transformed(products_, [&](const WeightProduct& product) {
+      return std::ranges::any_of(products_, [&](const WeightProduct& other) {
+        return other.module == product.module && !other.has_weight_of(product);
+      });
+    });
+    for (std::size_t place = 0; place < products_.size(); ++place) {
+      if (is_ambiguous[place]) products_[place].module = model.nodes[products_[place].step].name;
+    }
+  }
 
   void add_new(const LoraOptions& lora) {
     std::set<std::size_t> targets;
@@ -57,9 +73,8 @@ class AdapterMaker {
         refuse("--lora-targets {} matches no product with a weight; the model has {}", quote(pattern),
                quote_all(modules()));
     }
-    for (WeightProduct product : products_) {
+    for (const WeightProduct& product : products_) {
       if (targets.empty() ? product.is_output_projection : !targets.contains(product.step)) continue;
-      if (has_other_weights(product)) product.module = model_.nodes[product.step].name;
       const TensorType up{ElementType::float32, {product.outputs, lora.rank}};
       add(product, {first_down_weights(product.module, {lora.rank, product.inputs}),
                     {up, io::read_zeros},
@@ -81,18 +96,11 @@ class AdapterMaker {
     const std::map<std::string, ModuleWeight> weights = find_module_weights(model_);
     const auto names = transformed(weights, [](const auto& entry) { return entry.first; });
     for (const auto& [name, tensor] : stored.replacements)
-      replace(weights.at(counterpart(name, names)), tensor);
+      replace(weights.at(counterpart(name, names)), tensor, stored.frozen.contains(name));
   }
 
  private:
   std::vector<std::string> modules() const { return transformed(products_, &WeightProduct::module); }
-
-  bool has_other_weights(const WeightProduct& product) const {
-    return std::ranges::any_of(products_, [&](const WeightProduct& other) {
-      return other.module == product.module && other.step != product.step &&
-             (!other.weight || other.weight != product.weight);
-    });
-  }
 
   static std::string counterpart(const std::string& stored, const std::vector<std::string>& names) {
     if (std::ranges::count(names, stored) > 0) return stored;
@@ -131,17 +139,17 @@ class AdapterMaker {
                                      product.has_inputs_first};
   }
 
-  void replace(const ModuleWeight& weight, io::StoredTensor tensor) {
+  void replace(const ModuleWeight& weight, io::StoredTensor tensor, bool is_frozen) {
     ModelParameter& parameter = model_.parameters[weight.parameter];
     if (weight.is_transposed && tensor.type.shape.size() == 2) tensor = transposed(tensor);
     if (tensor.type.shape != parameter.type.shape)
       refuse("{} does not have the shape of the model's {}", tensor.origin, quote(parameter.name));
-    if (std::ranges::count(find_tables(model_), weight.parameter) > 0 &&
-        std::ranges::count(products_, weight.parameter, &WeightProduct::weight) > 0)
+    if (!is_frozen && is_tied_table(model_, weight.parameter))
       refuse("the adapter replaces {}, which the model has tied to its output projection",
              quote(parameter.name));
     parameter.read = io::converted(tensor, parameter.type.element).read;
     parameter.in_adapter = parameter.declared = true;
+    parameter.learnable = !is_frozen;
   }
 
   OnnxModel& model_;
@@ -160,18 +168,31 @@ void require_agreement(const LoraOptions& lora, const io::PeftAdapter& stored) {
   if (!lora.targets.empty()) refuse("an adapter has its own targets; leave --lora-targets out");
 }
 
+bool is_frozen_in_adapter(const ModelParameter& parameter) {
+  return parameter.in_adapter && !parameter.learnable;
+}
+
 /// Those of the modules that have any changed parameter, since PEFT saves a module whole.
 std::map<std::string, ModuleWeight> replacements_in(const OnnxModel& model, std::vector<bool> changed) {
   if (model.adapters.empty()) refuse("the model has no adapter to save; give --lora-rank");
   for (const auto& [step, adapter] : model.adapters) changed[adapter.down] = changed[adapter.up] = false;
   std::set<std::string, std::less<>> modules;
-  for (const auto& [name, weight] : module_weights_of(model, changed)) modules.emplace(owner_of(name));
+  for (const auto& [name, weight] : module_weights_of(model, changed)) {
+    if (is_frozen_in_adapter(model.parameters[weight.parameter])) continue;
+    if (is_tied_table(model, weight.parameter))
+      refuse("PEFT's folder cannot hold {}, which is tied to the output projection; give --save",
+             quote(name));
+    modules.emplace(owner_of(name));
+  }
   for (const auto& [step, adapter] : model.adapters) {
     if (modules.contains(adapter.module))
       refuse("PEFT's folder cannot hold {} both whole and as an adapter", quote(adapter.module));
   }
   std::map<std::string, ModuleWeight> weights = find_module_weights(model);
-  std::erase_if(weights, [&](const auto& entry) { return !modules.contains(owner_of(entry.first)); });
+  std::erase_if(weights, [&](const auto& entry) {
+    return !modules.contains(owner_of(entry.first)) &&
+           !is_frozen_in_adapter(model.parameters[entry.second.parameter]);
+  });
   return weights;
 }
 
@@ -220,9 +241,11 @@ void save_adapter(const Model& model, const std::filesystem::path& folder, const
     return present_contents(model.parameters[index], contents(index));
   };
   io::PeftAdapter stored{.dropout = file.adapter_dropout, .config = file.adapter_config};
-  for (const auto& [name, weight] : replacements_in(file, changed_in(model, contents)))
+  for (const auto& [name, weight] : replacements_in(file, changed_in(model, contents))) {
     stored.replacements[name] =
         weight.is_transposed ? transposed(present(weight.parameter)) : present(weight.parameter);
+    if (is_frozen_in_adapter(model.parameters[weight.parameter])) stored.frozen.insert(name);
+  }
   for (const auto& [step, adapter] : file.adapters)
     stored.pairs[adapter.module] = {present(adapter.down), present(adapter.up), adapter.alpha};
   io::write_peft_folder(folder, stored);

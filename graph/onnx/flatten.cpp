@@ -5,6 +5,7 @@
 #include "graph/onnx/limits.h"
 #include "graph/onnx/onnx_model.h"
 #include "graph/onnx/operators.h"
+#include "graph/onnx/torch_metadata.h"
 #include "graph/onnx/unique_names.h"
 
 namespace troupe::graph::importer {
@@ -154,6 +155,8 @@ class Flattener {
       return;
     }
     step.unsupported = unsupported_in(node, step);
+    if (node.operator_type == "Identity" || node.operator_type == "Dropout")
+      step.torch_function = fx_call_of(*node.message).value_or(FxCall{}).function;
     if (step.known && node.operator_type == "If") add_branches(node, named, step, scope);
     if (step.known && step.attributes.contains("body")) add_body(named, step, scope);
     for (const std::string& name : node.outputs)

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/elements.h"
 #include "graph/deferral.h"
 #include "graph/onnx/adapters.h"
 #include "graph/onnx/limits.h"
@@ -27,6 +28,16 @@ TensorType bound_type(const ModelInput& input, const Binding& binding) {
            describe_dimensions(*input.dimensions), to_string(shape));
   }
   return {input.element, shape};
+}
+
+/// No gradient passes through integers.
+Value detached(Value x) {
+  if (!is_floating(x.element())) return x;
+  const std::size_t width = byte_width(x.element());
+  const ElementType bits = width == 2   ? ElementType::int16
+                           : width == 4 ? ElementType::int32
+                                        : ElementType::int64;
+  return bitcast(bitcast(x, bits), x.element());
 }
 
 class Lowering final : Control {
@@ -170,6 +181,8 @@ class Lowering final : Control {
     return *known->second;
   }
 
+  bool trains() const { return !binding_.trained.empty() && !binding_.evaluating; }
+
   void count_step() {
     if (++step_count_ > nodes_max) refuse("the loops unroll to more than {} nodes", nodes_max);
   }
@@ -181,10 +194,10 @@ class Lowering final : Control {
     std::vector<Value> results = step.known->formula(call).values;
     if (const auto found = model_.adapters.find(index); found != model_.adapters.end()) {
       const Adapter& adapter = found->second;
-      const bool trains = !binding_.trained.empty() && !binding_.evaluating;
       results[0] = with_branch(results[0], call, parameter(adapter.down), parameter(adapter.up),
-                               adapter.alpha, trains ? model_.adapter_dropout : 0);
+                               adapter.alpha, trains() ? model_.adapter_dropout : 0);
     }
+    if (step.torch_function == "detach" && trains()) results[0] = detached(results[0]);
     for (std::size_t output = 0; output < call.output_count; ++output) {
       const Slot slot = step.outputs[output];
       if (!needs_.has(slot)) continue;
@@ -226,6 +239,9 @@ class Lowering final : Control {
     }
     if (step.known->name == "If")
       call.inputs[0] = scalar(builder_, ElementType::boolean, holds(step.inputs[0]) ? 1 : 0);
+    // The exporter forgets to turn this one on.
+    if (step.torch_function == "scaled_dot_product_attention" && call.inputs.size() == 2 && trains())
+      call.inputs.emplace_back(scalar(builder_, ElementType::boolean, 1));
     return call;
   }
 
@@ -277,8 +293,9 @@ class Lowering final : Control {
     if (use.literal) return builder_.literal(*use.literal);
     const ParameterIndex index = *use.parameter;
     const auto form = model_.packed_forms.find(index);
+    const auto is_among = [&](const std::vector<bool>& flags) { return !flags.empty() && flags[index]; };
     const bool is_packed =
-        form != model_.packed_forms.end() && (binding_.trained.empty() || !binding_.trained[index]);
+        form != model_.packed_forms.end() && !is_among(binding_.trained) && !is_among(binding_.replaced);
     const Value value = !is_packed ? parameter(index)
                                    : unpacked(form->second, model_.parameters[index].type,
                                               parameter(form->second.codes), parameter(form->second.scales));

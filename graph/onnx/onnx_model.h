@@ -46,6 +46,7 @@ struct Step {
   bool follows_counterpart = false;      ///< The step before it reads the same weight in the other branch.
   std::optional<std::size_t> body;       ///< The one that it repeats.
   std::optional<std::size_t> within;     ///< The body that it belongs to.
+  std::string torch_function;            ///< What PyTorch made an Identity or a Dropout of, if the file says.
   std::vector<std::string> unsupported;  ///< What troupe lacks for it.
 };
 

@@ -39,8 +39,10 @@ class MatrixFinder {
       product->module = module_of(*product);
       products.push_back(*std::move(product));
     }
-    if (!products.empty() && !joins_residual(products.back().step))
-      products.back().is_output_projection = true;
+    if (products.empty() || joins_residual(products.back().step)) return products;
+    // A merged decoder has it once in each branch.
+    for (WeightProduct& product : products)
+      product.is_output_projection |= product.has_weight_of(products.back());
     return products;
   }
 
@@ -50,6 +52,7 @@ class MatrixFinder {
     Shape shape;
     std::optional<ParameterIndex> parameter;  ///< If it is of floating point.
     bool is_transposed = false;               ///< Beside that.
+    std::optional<ParameterIndex> storage;
   };
 
   const std::string& type_of(std::size_t step) const { return model_.nodes[step].operator_type; }
@@ -65,7 +68,7 @@ class MatrixFinder {
     if (shape.size() != 2 || element_count(shape) == 0) return std::nullopt;
     const TensorUse& use = model_.uses[index];
     return Matrix{shape, is_floating(tensor.contents.type.element) ? use.parameter : std::nullopt,
-                  use.transposed};
+                  use.transposed, use.parameter};
   }
 
   void count_reader(Slot slot) {
@@ -96,8 +99,13 @@ class MatrixFinder {
     const Step& step = model_.steps[index];
     const auto integer = [&](std::string_view name) { return attribute_in<std::int64_t>(step, name, 0); };
     if (step.known == nullptr || step.is_inlined || step.within) return std::nullopt;
-    if (type_of(index) == "MatMulNBits" && integer("K") > 0 && integer("N") > 0)
-      return WeightProduct{.step = index, .inputs = integer("K"), .outputs = integer("N")};
+    if (type_of(index) == "MatMulNBits" && integer("K") > 0 && integer("N") > 0) {
+      const TensorIndex* codes = step.inputs.size() > 1 ? model_.tensor_in(step.inputs[1]) : nullptr;
+      return WeightProduct{.step = index,
+                           .inputs = integer("K"),
+                           .outputs = integer("N"),
+                           .storage = codes != nullptr ? model_.uses[*codes].parameter : std::nullopt};
+    }
     const bool is_plain = type_of(index) == "MatMul" || (type_of(index) == "Gemm" && integer("transA") == 0 &&
                                                          attribute_in(step, "alpha", 1.0) == 1);
     const std::optional<Matrix> matrix = matrix_in(step, 1);
@@ -107,6 +115,7 @@ class MatrixFinder {
                          .inputs = matrix->shape[turns ? 1 : 0],
                          .outputs = matrix->shape[turns ? 0 : 1],
                          .weight = matrix->parameter,
+                         .storage = matrix->storage,
                          .has_inputs_first = turns == matrix->is_transposed};
   }
 

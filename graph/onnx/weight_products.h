@@ -10,10 +10,15 @@ struct WeightProduct {
   std::string module;  ///< Its path in the exported module, or else the node's name.
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
-  std::optional<ParameterIndex> weight;  ///< Absent if the file has it quantised.
-  bool has_inputs_first = false;         ///< The parameter is [inputs, outputs].
-  bool owns_weight = false;              ///< Nothing else reads the parameter.
+  std::optional<ParameterIndex> weight;   ///< Absent if the file has it quantised.
+  std::optional<ParameterIndex> storage;  ///< The weight, or its codes.
+  bool has_inputs_first = false;          ///< The parameter is [inputs, outputs].
+  bool owns_weight = false;               ///< Nothing else reads the parameter.
   bool is_output_projection = false;
+
+  bool has_weight_of(const WeightProduct& other) const {
+    return step == other.step || (storage && storage == other.storage);
+  }
 };
 
 /// Of MatMul, Gemm and MatMulNBits, in their order. Those in loops and local functions are left out.

@@ -120,6 +120,9 @@ class Trainer {
   /// Writes the adapters as PEFT's folder, with any other modules that are trained.
   void save_adapter(const std::filesystem::path& folder);
 
+  /// After a first batch, throws the Refusal that those two would. An empty path is not checked.
+  void check_saving(const std::filesystem::path& file, const std::filesystem::path& adapter_folder);
+
   /// Waits for nothing. It is empty until there is a plan.
   std::vector<StageStatistics> statistics() const;
 

@@ -28,6 +28,13 @@ using Checksums = std::map<std::string, std::uint32_t>;
 
 /// What a job needs besides its tensors to go on exactly as it would have, on any devices.
 struct JobState {
+  struct Score {
+    double loss = std::numeric_limits<double>::infinity();
+    Checksums data;
+
+    friend bool operator==(const Score&, const Score&) = default;
+  };
+
   std::int64_t step = 0;           ///< How many are done.
   std::int64_t data_position = 0;  ///< Batches::position.
   std::int64_t data_rows = 0;      ///< Batches::rows, to tell when the data has changed.
@@ -44,8 +51,8 @@ struct JobState {
   Checksums data;
   bool met_bad_data = false;  ///< Then `data` covers only the rows that were used, so the rest can be mended.
 
-  LossScale loss_scale;                   ///< In fp16.
-  std::optional<double> evaluation_loss;  ///< Of the best.
+  LossScale loss_scale;        ///< In fp16.
+  std::optional<Score> score;  ///< Of the best.
 
   bool knows_its_job() const { return !settings.empty(); }
 

@@ -41,7 +41,8 @@ Json unsigned_json(const Manifest& manifest, std::int64_t format) {
   Json json{{"format", format}, {"tensors", Json::object()}};
   for_each_field(manifest.state, format, [&](const char* key, const auto& field) { json[key] = field; });
   if (manifest.state.precision != Precision::model) json["precision"] = to_string(manifest.state.precision);
-  if (manifest.state.evaluation_loss) json["evaluation_loss"] = *manifest.state.evaluation_loss;
+  if (const auto& score = manifest.state.score)
+    json["evaluation"] = {{"loss", score->loss}, {"data_crc32", score->data}};
   for (const auto& [name, value] : manifest.state.settings) json["settings"][name] = Json::parse(value);
   for (const auto& [name, entry] : manifest.tensors) {
     json["tensors"][name] = {{"type", entry.type}, {"crc32", entry.checksum}};
@@ -53,8 +54,8 @@ Manifest manifest_from(const Json& json, std::int64_t format) {
   Manifest manifest;
   manifest.state.precision = parse_precision(json.value("precision", "model"));
   for_each_field(manifest.state, format, [&](const char* key, auto& field) { json.at(key).get_to(field); });
-  if (json.contains("evaluation_loss"))
-    manifest.state.evaluation_loss = json["evaluation_loss"].get<double>();
+  if (const auto score = json.find("evaluation"); score != json.end())
+    manifest.state.score = {score->at("loss").get<double>(), score->at("data_crc32").get<Checksums>()};
   const Json settings = json.value("settings", Json::object());
   for (const auto& [name, value] : settings.items()) manifest.state.settings[name] = value.dump();
   for (const auto& [name, entry] : json.at("tensors").get_ref<const Json::object_t&>()) {

@@ -46,18 +46,28 @@ Checkpointer::Checkpointer(CheckpointOptions options)
   }
   resumed_ = folder_.latest();
   if (resumed_) state_ = resumed_->state;
-  state_.evaluation_loss.reset();
+  state_.score.reset();
   written_step_ = state_.step;
   if (const std::optional<JobState> best = latest_state_in(options_.folder / "best"))
-    best_loss_ = best->evaluation_loss.value_or(best_loss_);
+    best_score_ = best->score.value_or(best_score_);
+}
+
+void Checkpointer::identify_evaluation(const Examples& examples) {
+  if (!best_) return;
+  Checksums data = checksums_of_data(examples);
+  if (!best_score_.data.empty() && best_score_.data != data) {
+    refuse("the best so far, in {}, was judged by other --eval-data; move it away, or give that data",
+           quote((options_.folder / "best").string()));
+  }
+  best_score_.data = std::move(data);
 }
 
 void Checkpointer::keep_if_best(StepRunner& runner, double evaluation_loss) {
-  if (!best_ || !(evaluation_loss < best_loss_)) return;
+  if (!best_ || !(evaluation_loss < best_score_.loss)) return;
   JobState state = state_;
-  state.evaluation_loss = evaluation_loss;
+  state.score = {evaluation_loss, best_score_.data};
   log::info("the best so far is {}", quote(snapshot_->write(runner, *best_, state).string()));
-  best_loss_ = evaluation_loss;
+  best_score_.loss = evaluation_loss;
 }
 
 void Checkpointer::keep_layout(TrainingChoices& choices) const {

@@ -27,6 +27,9 @@ class Checkpointer : Immovable {
   /// Likewise for a job that goes through a whole data set.
   void identify_data(const Examples& examples);
 
+  /// Throws Refusal if the best so far was judged by other data.
+  void identify_evaluation(const Examples& examples);
+
   /// Notes the plan, and logs each setting that resuming changes.
   void note_plan(const TrainingPlan& plan);
 
@@ -42,7 +45,7 @@ class Checkpointer : Immovable {
   CheckpointOptions options_;
   CheckpointFolder folder_;
   std::optional<CheckpointFolder> best_;
-  double best_loss_ = std::numeric_limits<double>::infinity();
+  JobState::Score best_score_;
   std::optional<Checkpoint> resumed_;
   JobState state_;
   std::optional<Snapshot> snapshot_;

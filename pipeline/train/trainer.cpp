@@ -157,13 +157,21 @@ class Trainer::Implementation {
   Model model() { return ModelDefinition::with_weights(model_, job().trained_weights()); }
 
   void save(const std::filesystem::path& path, const std::vector<std::string>& stages) {
-    modeling::FileGuard{context_.files}.writes_model("the model", path).check();
+    modeling::FileGuard files = context_.files;
+    writes_model(files, "the model", path, false);
+    files.check();
     job().save(path, stages);
   }
 
   void save_adapter(const std::filesystem::path& folder) {
     modeling::FileGuard{context_.files}.writes_adapter(folder).check();
     job().save_adapter(folder);
+  }
+
+  void check_saving(const std::filesystem::path& path, const std::filesystem::path& folder) {
+    if (!job().is_planned()) refuse("it is not known what will be saved until the trainer has seen a batch");
+    protect({}, {.save = path, .save_adapter = folder});
+    job_->check_saving(path, folder);
   }
 
   std::string page() {
@@ -199,6 +207,8 @@ class Trainer::Implementation {
   }
 
   void start_step(const Tensors& batch) {
+    if (job().config().training.checkpoints.keep_best && !job_->config().training.checkpoints.resume)
+      refuse("the best checkpoint is kept only by a `fit` of a whole data set, in arrays or files");
     pipeline::Examples examples = admit(batch);
     if (!is_loss_clear_) job_->config().check_loss_is_clear(examples, job_->problem().objective.loss());
     job_->check_batch(examples);
@@ -243,10 +253,8 @@ class Trainer::Implementation {
   /// Throws Refusal if an output would replace the data, and then writes none.
   void protect(const Dataset& data, const FitOptions& options) try {
     modeling::FileGuard files = context_.files;
-    files.reads(data)
-        .reads(options.evaluation.value_or(Dataset{}))
-        .writes_model("--save", options.save)
-        .writes_adapter(options.save_adapter);
+    files.reads(data).reads(options.evaluation.value_or(Dataset{})).writes_adapter(options.save_adapter);
+    writes_model(files, "--save", options.save, !options.save_adapter.empty());
     // If that name is taken, the model gets another.
     std::error_code ignored;
     if (options.save.empty() && !std::filesystem::exists(options.fallback_save, ignored))
@@ -255,6 +263,15 @@ class Trainer::Implementation {
   } catch (const Refusal&) {
     context_.observation_files.reset();
     throw;
+  }
+
+  /// A stored adapter is worth nothing without the weights that it was trained on, so those must then stay.
+  void writes_model(modeling::FileGuard& files, std::string name, const std::filesystem::path& path,
+                    bool saves_adapter) {
+    const bool needs_base =
+        (saves_adapter || job().checkpointer() != nullptr) &&
+        std::ranges::any_of(context_.model->parameters, &graph::ModelParameter::in_adapter);
+    needs_base ? files.writes(std::move(name), path) : files.writes_model(std::move(name), path);
   }
 
   void write_plan() { context_.planner_io.write(context_.options, job_->problem().objective, job_->plan()); }
@@ -334,6 +351,10 @@ void Trainer::save(const std::filesystem::path& file, const std::vector<std::str
 }
 
 void Trainer::save_adapter(const std::filesystem::path& folder) { implementation_->save_adapter(folder); }
+
+void Trainer::check_saving(const std::filesystem::path& file, const std::filesystem::path& adapter_folder) {
+  implementation_->check_saving(file, adapter_folder);
+}
 
 std::vector<StageStatistics> Trainer::statistics() const { return implementation_->statistics(); }
 std::string Trainer::plan() const { return plan_table(implementation_->planned()); }

@@ -167,7 +167,6 @@ void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
 Evaluation TrainingJob::evaluate(const Examples& examples) {
   const Evaluation evaluation = start().evaluate(examples);
   history_.evaluations.emplace_back(steps_done(), evaluation);
-  if (checkpointer_ && under_way_.empty()) checkpointer_->keep_if_best(*runner_, evaluation.loss);
   return evaluation;
 }
 
@@ -201,6 +200,7 @@ void TrainingJob::save_adapter(const std::filesystem::path& folder) {
 
 void TrainingJob::check_saving(const std::filesystem::path& path,
                                const std::filesystem::path& adapter_folder) const {
+  if (!path.empty()) const io::OutputFile can_be_made{path};
   modeling::check_saving(*model_, path, adapter_folder, problem().objective.changed());
 }
 

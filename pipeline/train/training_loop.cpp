@@ -59,6 +59,7 @@ TrainingLoop::TrainingLoop(TrainingJob& job, const io::StoredTensors& data,
   if (!config.training.trim.empty()) trimmer_.emplace(problem.objective, examples(), config.training.trim);
   if (Checkpointer* checkpointer = job.checkpointer()) {
     checkpointer->identify_data(examples());
+    if (problem.evaluation) checkpointer->identify_evaluation(*problem.evaluation);
     data_position_ = checkpointer->state().data_position;
   }
   step_count_ = count_steps();
@@ -147,6 +148,8 @@ void TrainingLoop::finish_steps(std::size_t left, bool tells) {
 void TrainingLoop::evaluate() {
   if (!job_.problem().evaluation) return;
   const Evaluation evaluation = job_.evaluate(*job_.problem().evaluation);
+  if (Checkpointer* checkpointer = job_.checkpointer())
+    checkpointer->keep_if_best(job_.start(), evaluation.loss);
   if (options_.evaluated) options_.evaluated(evaluation);
 }
 

@@ -62,6 +62,13 @@ void bind_training(nb::module_& module) {
                       const std::vector<std::string>& stages) { trainer.call(&Trainer::save, file, stages); })
       .def("save_adapter", [](const OwnedTrainer& trainer,
                               const Path& folder) { trainer.call(&Trainer::save_adapter, folder); })
+      .def(
+          "check_saving",
+          [](const OwnedTrainer& trainer, const std::optional<Path>& file,
+             const std::optional<Path>& folder) {
+            trainer.call(&Trainer::check_saving, file.value_or(""), folder.value_or(""));
+          },
+          optional, optional)
       .def("checkpoint", [](const OwnedTrainer& trainer) { trainer.call(&Trainer::checkpoint); })
       .def("close", [](const OwnedTrainer& trainer) { trainer.call(&Trainer::close); })
       .def("steps_done", [](const OwnedTrainer& trainer) { return trainer.call(&Trainer::steps_done); })

@@ -95,7 +95,8 @@ def export_without_weights(
     }
     if missing := [name for name, location in locations.items() if location is None]:
         raise Refusal(
-            f"the checkpoint has no {missing[0]}, or lays it out otherwise; load it with transformers, and give troupe the module"
+            f"the checkpoint has no {missing[0]}, or lays it out otherwise; load it with transformers, and "
+            "give troupe the module"
         )
     export.write(path, {name: location for name, location in locations.items() if location is not None})
     positions = min(getattr(config, "max_position_embeddings", LENGTH_MAX), LENGTH_MAX)

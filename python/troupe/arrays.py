@@ -24,7 +24,11 @@ def is_torch(value: object, kind: str = "Tensor") -> bool:
 def dense(value: Any) -> Any:
     """It copies only what is not dense already."""
     if is_torch(value):
-        return value.detach().resolve_neg().contiguous()
+        tensor = value.detach().resolve_neg().contiguous()
+        if tensor.is_cuda:  # The library's copies wait only for the default stream.
+            cuda = sys.modules["torch"].cuda
+            cuda.default_stream(tensor.device).wait_stream(cuda.current_stream(tensor.device))
+        return tensor
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return value
     array = np.asarray(value)

@@ -14,6 +14,7 @@ import onnx_ir.passes.common
 import torch
 
 from troupe import arrays
+from troupe.autograd import ExplicitDetach
 from troupe.errors import Refusal
 from troupe.model import Source
 from troupe.shape_conditions import ShapeConditions
@@ -26,7 +27,16 @@ def all_outputs(result: Any) -> dict[str, torch.Tensor]:
     if isinstance(result, tuple | list):
         result = {f"output_{place}": value for place, value in enumerate(result)}
     named = result if isinstance(result, Mapping) else {"output": result}
-    return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+    return dict(pair for name, value in named.items() for pair in tensors_in(str(name), value))
+
+
+def tensors_in(name: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Those in lists and dicts are named as in "hidden_states.0"."""
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, Mapping | tuple | list):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from tensors_in(f"{name}.{key}", part)
 
 
 def first_output(result: Any) -> dict[str, torch.Tensor]:
@@ -60,7 +70,12 @@ class Call(torch.nn.Module):
 def split_arguments(batch: arrays.Arrays) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays, and the constants."""
     tensors = {name: value for name, value in batch.items() if hasattr(value, "__dlpack__")}
-    return tensors, {name: value for name, value in batch.items() if name not in tensors}
+    constants = {name: value for name, value in batch.items() if name not in tensors}
+    for name, _ in tensors_in("the argument", constants):
+        raise Refusal(
+            f"{name.replace('.', ' ', 1)} is a tensor in a list or a dict; give each its own keyword"
+        )
+    return tensors, constants
 
 
 def argument_names(module: torch.nn.Module) -> list[str]:
@@ -92,20 +107,28 @@ def root_cause(error: BaseException) -> BaseException:
 class Export:
     """Every size that the module's code leaves free stays free."""
 
-    def __init__(self, module: torch.nn.Module, example: arrays.Arrays, pick: Pick) -> None:
+    def __init__(
+        self, module: torch.nn.Module, example: arrays.Arrays, pick: Pick, trains: bool = False
+    ) -> None:
         given, self.constants = split_arguments(example)
         self.inputs = list(given)
-        self.state: dict[str, torch.Tensor] = module.state_dict(keep_vars=True)
-        device = next(
-            (tensor.device for tensor in self.state.values() if isinstance(tensor, torch.Tensor)), "cpu"
-        )
+        # A hook may give `state_dict` other names or tensors than the graph has.
+        self.state: dict[str, torch.Tensor] = dict(module.named_buffers(remove_duplicate=False))
+        self.state.update(module.named_parameters(remove_duplicate=False))
+        device = next((tensor.device for tensor in self.state.values()), "cpu")
         tensors = [torch.as_tensor(value).to(device, copy=True) for value in given.values()]
         if all(len(tensor) == 1 for tensor in tensors if tensor.dim() > 0):
             tensors = [with_two_rows(tensor) for tensor in tensors]
         outputs: dict[str, None] = {}
 
         def call(*values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            picked = pick(module(**dict(zip(self.inputs, values, strict=True)), **self.constants))
+            arguments = dict(zip(self.inputs, values, strict=True)) | self.constants
+            if trains:
+                with torch.enable_grad(), ExplicitDetach() as mode:
+                    result = module(**arguments)
+                picked: dict[str, torch.Tensor] = mode.detached(pick(result))
+            else:
+                picked = pick(module(**arguments))
             outputs.update(dict.fromkeys(picked))
             return tuple(picked.values())
 
@@ -132,14 +155,21 @@ class Export:
         onnx_ir.passes.common.NameFixPass()(self.graph)
         self.conditions = ShapeConditions(program.exported_program, self.inputs)
         self.changed_buffers = set(program.exported_program.graph_signature.buffers_to_mutate.values())
-        self.weights = [name for name in self.graph.graph.initializers if name in self.state]
+        # The other buffers stay in the graph, since no checkpoint has them.
+        stored = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
+        self.weights = [
+            name
+            for name in self.graph.graph.initializers
+            if name in self.state and id(self.state[name]) in stored
+        ]
 
     def arrays_of(self, batch: arrays.Arrays) -> dict[str, Any]:
         """Raises Refusal unless the module would do for this batch what the graph does."""
         tensors, constants = split_arguments(batch)
         if tensors.keys() != set(self.inputs) or constants != self.constants:
             raise Refusal(
-                f"the module was exported for the arrays {self.inputs} and the constants {self.constants}, not for {list(tensors)} and {constants}"
+                f"the module was exported for the arrays {self.inputs} and the constants {self.constants}, "
+                f"not for {list(tensors)} and {constants}"
             )
         self.conditions.check(tuple(tuple(tensors[name].shape) for name in self.inputs))
         return tensors
@@ -159,7 +189,8 @@ class Export:
         is_meta = any(self.state[name].is_meta for name in self.weights)
         if is_meta and needs_weights:
             raise Refusal(
-                "the module is on the meta device, and so has no weights; troupe.from_pretrained reads them from files"
+                "the module is on the meta device, and so has no weights; troupe.from_pretrained reads "
+                "them from files"
             )
         with tempfile.TemporaryDirectory() as folder:
             path = pathlib.Path(folder, "module.onnx")
@@ -177,7 +208,8 @@ def export_for_inference(module: torch.nn.Module, example: arrays.Arrays, pick: 
             part.training = mode
     if export.changed_buffers:
         raise Refusal(
-            f"each call of the module changes its buffers {sorted(export.changed_buffers)}, which a graph cannot"
+            f"each call of the module changes its buffers {sorted(export.changed_buffers)}, which a graph "
+            "cannot"
         )
     return export
 

@@ -36,7 +36,7 @@ class Generator(Job[_native.Generator]):
                 job = load(source, within_length(dict(options), longest))
         else:
             job = load(source_of(model), dict(options))
-        super().__init__(job, options.get("html"))
+        super().__init__(job, options.get("html"), model)
         self.stop_tokens: list[int] = []
         """They end the sequences that are given no `stop_token`."""
 
@@ -160,6 +160,7 @@ def within_length(options: dict[str, Any], longest: int) -> dict[str, Any]:
     """For a model that is known to take no more than `longest` tokens, which its graph may not show."""
     if options.get("max_context", 0) > longest:
         raise Refusal(
-            f"the context cannot be {options['max_context']}, because the model takes at most {longest} tokens"
+            f"the context cannot be {options['max_context']}, because the model takes at most {longest} "
+            "tokens"
         )
     return {"max_context": longest} | options if longest < DEFAULT_CONTEXT else options

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from troupe import _native
-from troupe.errors import DeviceLost
+from troupe.errors import DeviceLost, Refusal
+from troupe.model import functions_of
 from troupe.options import Devices, Path
 from troupe.results import framed
 
@@ -23,12 +24,19 @@ Native = TypeVar("Native", _native.Pipeline, _native.Generator)
 class Future(concurrent.futures.Future[Result]):
     """A coroutine may await it too. Cancelling it withdraws the request, even one that has begun."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Or `wait` and `as_completed` would never hear of it.
+        self.add_done_callback(lambda done: done.cancelled() and done.set_running_or_notify_cancel())
+
     def __await__(self) -> Generator[Any, None, Result]:
         return asyncio.wrap_future(self).__await__()
 
 
 def interruptibly(work: Callable[[], Result]) -> Result:
     """Ctrl-C reaches Python only outside the library, so the work is done, and goes on, in another thread."""
+    if threading.current_thread() is not threading.main_thread() or not threading.main_thread().is_alive():
+        return work()  # No Ctrl-C comes here, and at exit no thread can start.
     worker = concurrent.futures.ThreadPoolExecutor(1, "troupe")
     try:
         return worker.submit(work).result()
@@ -99,11 +107,12 @@ class Dispatcher:
 
 
 class Job(Generic[Native]):
-    def __init__(self, job: Native, page: Path | None) -> None:
+    def __init__(self, job: Native, page: Path | None, model: object) -> None:
         self._job: Native = job
+        self._functions = functions_of(model)
         self._page = page
         self._dispatcher = Dispatcher()
-        self._finalizer = weakref.finalize(self, self._dispatcher.abandon, job)
+        self._finalizer: weakref.finalize[..., Any] = weakref.finalize(self, self._dispatcher.abandon, job)
 
     @property
     def failure(self) -> str | None:
@@ -116,6 +125,8 @@ class Job(Generic[Native]):
 
     def close(self) -> None:
         """Finishes the requests that it has, writes the options' files, and frees the devices."""
+        if threading.current_thread() is self._dispatcher.thread:
+            raise Refusal("a callback cannot close its job, which waits for the callbacks")
         if self._finalizer.detach() is None:
             return
         try:

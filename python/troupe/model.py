@@ -1,6 +1,7 @@
 """Describing a model."""
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, Unpack
@@ -29,10 +30,11 @@ class Model:
         if file is None and options:
             raise TypeError("these options are for a file")
         self._model = _native.Model() if file is None else _native.Model.load(file, dict(options))
+        self._functions: list[object] = []
 
     @classmethod
     def from_pretrained(cls, name: Path, **options: Unpack[ModelOptions]) -> Self:
-        """A Hugging Face model, with the inputs `input_ids` and `attention_mask`. Its weights stay on disk."""
+        """A Hugging Face model, which takes `input_ids` and `attention_mask`. Its weights stay on disk."""
         from troupe.checkpoints import Checkpoint
 
         source = Checkpoint(name).source()
@@ -85,7 +87,9 @@ class Model:
                 for dtype, shape in (returns(*types) if callable(returns) else returns)
             ]
 
-        self._model.add_function(wiring, run, signature, independent_rows)
+        # The collector cannot see into the library, so a method of a job's owner would never be freed.
+        self._functions += [run, signature]
+        self._model.add_function(wiring, weakref.proxy(run), weakref.proxy(signature), independent_rows)
         return self
 
     def weight(self, name: str) -> np.ndarray:
@@ -95,10 +99,15 @@ class Model:
         self._model.save(file, stages)
 
     @classmethod
-    def _of(cls, described: _native.Model) -> Self:
+    def _of(cls, described: _native.Model, functions: list[object]) -> Self:
         model = cls()
-        model._model = described
+        model._model, model._functions = described, functions
         return model
+
+
+def functions_of(model: object) -> list[object]:
+    """Whatever runs a model must hold these."""
+    return list(model._functions) if isinstance(model, Model) else []
 
 
 def source_of(model: object) -> Source:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from troupe import arrays, exporting
+from troupe import arrays, autograd, exporting
 from troupe.errors import Refusal
 
 GROUP_NUMBERS = ("lr", "weight_decay", "momentum", "betas", "eps")
@@ -62,7 +62,8 @@ class ModuleTraining:
         rule_of(optimizer)
         if any(optimizer.state.values()):
             raise Refusal(
-                "the optimizer has taken steps, and troupe starts from none; resume from a checkpoint of troupe's"
+                "the optimizer has taken steps, and troupe starts from none; resume from a checkpoint of "
+                "troupe's"
             )
         if clash := sorted(OPTIMIZER_OPTIONS & options.keys()):
             raise TypeError(f"{clash[0]} is for the optimizer to say")
@@ -77,12 +78,15 @@ class ModuleTraining:
     def trace(self, batch: arrays.Arrays) -> dict[str, Any]:
         """Exports the module for batches like this, and gives the library's options."""
         pick = exporting.own_loss if self.has_own_loss else exporting.first_output
-        self.export = exporting.Export(self.module, self.arguments_in(batch), pick)
+        autograd.refuse_backward_hooks(self.module)
+        self.export = exporting.Export(self.module, self.arguments_in(batch), pick, trains=True)
         if changed := sorted(self.export.changed_buffers - batch_normalization_buffers(self.module)):
             raise Refusal(
                 f"the module changes its buffers {changed}, and troupe follows only batch normalisation's"
             )
         self.parts, self.parameters = list(self.module.modules()), list(self.module.parameters())
+        if hidden := self.hidden_parameters():
+            raise Refusal(f"the module's state_dict does not have its parameter {hidden[0]} as it is")
         self.modes = self.present_modes()
         self.names = {id(self.export.state[name]): name for name in self.export.weights}
         counters = (name for name in self.export.changed_buffers if name.endswith("num_batches_tracked"))
@@ -101,6 +105,14 @@ class ModuleTraining:
             "group": self.groups(),
             "trainable": trainable,
         }
+
+    def hidden_parameters(self) -> list[str]:
+        stored = {id(tensor) for tensor in self.module.state_dict(keep_vars=True).values()}
+        return [
+            name
+            for name, one in self.module.named_parameters()
+            if one.requires_grad and id(one) not in stored
+        ]
 
     def trained_among(self, parameters: list[torch.nn.Parameter]) -> list[str]:
         return [self.names[id(one)] for one in parameters if one.requires_grad and id(one) in self.names]
@@ -136,7 +148,8 @@ class ModuleTraining:
     def begin_step(self) -> list[dict[str, Any]]:
         if self.present_modes() != self.modes:
             raise Refusal(
-                "train(), eval() or requires_grad has changed the module since the first step; change it back, or make a new Trainer"
+                "train(), eval() or requires_grad has changed the module since the first step; change it "
+                "back, or make a new Trainer"
             )
         if self.optimizer is not None:
             self.optimizer._opt_called = True  # Or a scheduler warns that it was stepped first.
@@ -152,6 +165,6 @@ class ModuleTraining:
         if any(name not in self.export.state for name in weights):
             raise Refusal("the module has no place for troupe's adapters; use save_adapter")
         state: Any = self.module.state_dict()
-        for name in state:
-            state[name] = trained.get(id(self.export.state[name]), state[name])
+        for name, held in self.module.state_dict(keep_vars=True).items():
+            state[name] = trained.get(id(held), state[name])
         return state  # type: ignore[no-any-return]

@@ -32,12 +32,12 @@ class Pipeline(Job[_native.Pipeline]):
             self._export = export_for_inference(model, example)
             with self._export.source() as source:
                 job = load(source)
-        super().__init__(job, options.get("html"))
+        super().__init__(job, options.get("html"), model)
         if example is not None:
             self.prepare(example)
 
     def prepare(self, example: arrays.Arrays) -> None:
-        """Loads the weights and compiles for inputs like these, which the first such request would wait for."""
+        """Loads the weights and compiles for inputs like these, which a request would else wait for."""
         interruptibly(lambda: self._job.prepare(self._inputs_of(example)))
 
     def submit(

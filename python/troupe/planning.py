@@ -24,7 +24,7 @@ def plan(
     optimizer: Any = None,
     **options: Unpack[PlanOptions],
 ) -> Plan:
-    """As `troupe plan`: the devices and a file's weights need not exist. A module needs arrays as its `data`."""
+    """As `troupe plan`: the devices and a file's weights need not exist. A module needs `data`."""
     if train and generate:
         raise TypeError("a plan is for training or for generation, not both")
     given: dict[str, Any] = dict(options)

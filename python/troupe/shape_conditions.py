@@ -52,7 +52,8 @@ class ShapeConditions:
                 if size.is_Symbol
             }
             raise Refusal(
-                f"the module's code depends on its inputs' shapes, and was exported for {broken.xreplace(labels)}, "
+                "the module's code depends on its inputs' shapes, and was exported for "
+                f"{broken.xreplace(labels)}, "
                 f"which does not hold for {dict(zip(self.names, shapes, strict=True))}"
             )
         self.checked.add(shapes)

@@ -80,7 +80,7 @@ class Tokenizer:
 
 
 class TextStream:
-    """Turns tokens into text as they come. It holds back half a character, and what may begin a stop string."""
+    """Turns tokens into text. It holds back half a character, and what may begin a stop string."""
 
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[str] = (), before: Sequence[int] = ()) -> None:
         self.tokenizer, self.stops = tokenizer, [stop for stop in stops if stop]

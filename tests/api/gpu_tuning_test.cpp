@@ -61,8 +61,9 @@ TEST(TuningOnGpus, LogitsInChunksWithATiedTableAndGroups) {
 }
 
 TEST(TuningOnGpus, Float16SkipsTheStepsThatOverflow) {
-  // With one label to score, the first gradient is the whole scale, which float16 cannot hold.
-  const Tuning tuning{{}, {1, 2}, {}, Precision::fp16, {.learning_rate = 0.01}};
+  // With one unlikely label, the first gradient is the whole scale, which float16 cannot hold.
+  const Tuning tuning{
+      {.layers = 1, .width = 8, .vocabulary = 30000}, {1, 2}, {}, Precision::fp16, {.learning_rate = 0.05}};
   EXPECT_THAT(tuning.expect_gpus_to_agree(0.02), testing::ContainsRegex("\"skipped_steps\": [12]"));
 }
 

@@ -71,7 +71,8 @@ class Flags : public Command {
     }
   }
 
-  const std::set<std::string> only_for_running_{"--save", "--checkpoint", "--eval-data", "--labels"};
+  const std::set<std::string> only_for_running_{"--save", "--save-adapter", "--checkpoint", "--eval-data",
+                                                "--labels"};
 };
 
 TEST_F(Flags, OfRun) {

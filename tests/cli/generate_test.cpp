@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "models/tiny_models.h"
+#include "troupe/generation_options.h"
 
 namespace troupe::cli {
 namespace {
@@ -48,7 +48,8 @@ TEST_F(Generate, PadsARowThatStopsEarly) {
   const std::vector<TokenId> expected = integers_in("gpt2-torchscript.npz", "expected");
   reported(generate_ +
            fmt::format("--input gpt2-torchscript.npz --max-new-tokens 3 --stop-token {}", expected[0]));
-  EXPECT_THAT(std::span{integers_in("out.npz", "tokens")}.first(3), ElementsAre(expected[0], -1, -1));
+  const std::vector<TokenId> tokens = integers_in("out.npz", "tokens");
+  EXPECT_THAT(std::vector(tokens.begin(), tokens.begin() + 3), ElementsAre(expected[0], -1, -1));
   EXPECT_EQ(integers_in("out.npz", "lengths")[0], 1);
 }
 

@@ -105,7 +105,6 @@ TEST_F(MixedPrecision, CheckpointsAndPlansRememberIt) {
 }
 
 TEST_F(MixedPrecision, RefusesWhatCannotWork) {
-  expect_exit(2, "train language.onnx --precision fp16" + job_, "fp16 is for inference");
   expect_exit(2, "run language.onnx --precision fp8" + serve_, "model, fp32, tf32, bf16 or fp16");
 }
 

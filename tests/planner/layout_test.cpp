@@ -27,7 +27,7 @@ extern "C" int posix_memalign(void** memory, std::size_t alignment, std::size_t 
 namespace troupe::pipeline {
 namespace {
 
-constexpr double learning_rate = 0.01;
+const std::vector<kernels::Update::Group> groups{{0.01, 0, 0.9, 0.999, 1e-8}};
 
 /// A NaN as a float, and -1 as an index.
 constexpr std::byte poison{0xff};
@@ -117,8 +117,7 @@ class PoisoningRunner {
   }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) const {
-    if (name == update_settings_input)
-      return update_settings({}, std::array{kernels::Update::Group{learning_rate, 0, 0.9, 0.999, 1e-8}});
+    if (name == update_settings_input) return update_settings({}, groups);
     const std::vector<std::int64_t>& rows = plan_.step.rows;
     const std::int64_t first = std::accumulate(rows.begin(), rows.begin() + micro_batch, std::int64_t{0});
     if (name == graph::random_key_input) return random_key(0, 0, first);
@@ -194,7 +193,7 @@ bool survives_poison(
   TrainingChoices plain = job.choices({1_GiB}, "1f1b", static_cast<int>(plan.step.rows.size()));
   plain.optimizer = choices.optimizer;
   StepRunner reference{setup_of(job, job.plan(plain))};
-  reference.step(job.examples, 0, learning_rate).get();
+  reference.step(job.examples, 0, {groups}).get();
   return runner.run() && runner.agrees_with(reference);
 }
 
@@ -240,7 +239,7 @@ TEST(Layout, DevicesAllocateWhatIsPlannedAndThenNothing) {
   EXPECT_LE(tensor_bytes_allocated, planned + planned / 100);
 
   tensor_bytes_allocated = 0;
-  trainer.step(job.examples, 0, learning_rate).get();
+  trainer.step(job.examples, 0, {groups}).get();
   trainer.drain();
   // The caller copies tokens and labels, which in all are less than one value of one micro-batch.
   EXPECT_LT(tensor_bytes_allocated, sizeof(float) * 2 * 16 * 64);

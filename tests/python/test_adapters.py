@@ -254,3 +254,33 @@ def test_an_adapter_of_another_model_is_refused(net, llama_folder):
         troupe.Model("net.onnx", lora_rank=1, lora_targets="third")
     with pytest.raises(troupe.Refusal, match="no adapter to save"):
         troupe.Trainer("net.onnx").fit({"x": X, "labels": np.ones((4, 3, 5)) * 2}, save_adapter="tuned")
+
+
+def test_the_model_of_a_trainer_has_what_was_trained_beside_packed_weights(net):
+    trainer, _ = trained("net.onnx", quantize="int4", freeze="first")
+    trainer.save("trained.safetensors")
+    net.load_state_dict(safetensors.torch.load_file("trained.safetensors"), strict=False)
+    net.first.weight.data = rounded(net.first.weight.data, 4)
+    (y,) = troupe.Pipeline(trainer.model()).run({"x": X}).values()
+    # Inference rounds the input of a packed product to int8.
+    torch.testing.assert_close(y, net(X), atol=0.02, rtol=0)
+
+
+def test_saving_spares_the_weights_that_a_stored_adapter_needs(net):
+    with pytest.raises(troupe.Refusal, match="would replace the job's own model"):
+        trained("net.onnx", lora_rank=2, checkpoint="kept")[0].save("net.onnx")
+
+
+def test_a_weight_that_peft_stores_without_training_it_stays_frozen(net):
+    module = peft.get_peft_model(net, peft.LoraConfig(r=2, target_modules=["head"]))
+    weight = module.base_model.model.head.base_layer.weight.data.mul_(2)
+    module.save_pretrained("start")
+    file, key = "start/adapter_model.safetensors", "base_model.model.head.base_layer.weight"
+    safetensors.torch.save_file(safetensors.torch.load_file(file) | {key: weight}, file)
+    trainer, losses = trained("net.onnx", adapter="start")
+    assert losses == pytest.approx(pefts_losses(module), abs=1e-5)
+    trainer.save_adapter("start")
+    torch.manual_seed(0)
+    torch.testing.assert_close(
+        peft.PeftModel.from_pretrained(Net(), "start")(X), module(X), atol=1e-4, rtol=0
+    )

@@ -1,9 +1,11 @@
 """Trainer(module, optimizer) against PyTorch's own loop."""
 
 import copy
+import pathlib
 
 import peft
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from torch import nn
@@ -180,3 +182,93 @@ def test_a_module_that_cannot_be_followed_is_refused_with_pytorchs_message():
     counting.register_buffer("calls", torch.zeros(()))
     with pytest.raises(troupe.Refusal, match=r"changes its buffers \['calls'\]"):
         troupe.Trainer(counting).step({"x": torch.ones(2, 2)})
+
+
+class Student(nn.Module):
+    """`target` gives what the first layer should match."""
+
+    def __init__(self, target):
+        super().__init__()
+        self.first, self.second, self.target = nn.Linear(4, 4), nn.Linear(4, 4), target
+
+    def forward(self, x):
+        return (self.first(x) - self.target(self, x)).square().mean()
+
+
+def under_no_grad(module, x):
+    with torch.no_grad():
+        hidden = module.first(x).tanh() * 3
+    return module.second(hidden)
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x * 1)
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
+def with_hook(module, x):
+    (y := module.second(x)).register_hook(lambda gradient: -gradient)
+    return y
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        under_no_grad,
+        lambda module, x: module.second(module.first(x).detach() * 3),
+        lambda module, x: module.second(module.first(x).data * 3),
+        lambda module, x: module.second(x).detach(),
+    ],
+)
+def test_no_gradient_passes_where_pytorch_stops_it(target):
+    batches = [{"x": torch.randn(6, 4)} for _ in range(4)]
+    expect_pytorchs_training(
+        Student(target),
+        batches,
+        lambda one: (torch.optim.AdamW(one.parameters(), 0.1, weight_decay=0.5), None),
+        "cpu,cpu",
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"),
+    [(lambda module, x: Reversal.apply(module.second(x)), "ReversalBackward"), (with_hook, "a hook")],
+)
+def test_a_gradient_of_the_modules_own_is_refused(target, reason):
+    with pytest.raises(troupe.Refusal, match=reason):
+        troupe.Trainer(Student(target)).step({"x": torch.ones(2, 4)})
+
+
+def test_a_backward_hook_is_refused():
+    module = Student(under_no_grad)
+    module.second.weight.register_hook(lambda gradient: gradient * 0)
+    with pytest.raises(troupe.Refusal, match=r"second\.weight has a backward hook"):
+        troupe.Trainer(module).step({"x": torch.ones(2, 4)})
+
+
+def test_attention_drops_out_in_steps():
+    def attend(module, x):
+        y = module.second(x).view(1, 1, -1, 4)
+        return functional.scaled_dot_product_attention(y, y, y, dropout_p=0.5)
+
+    trainer, batch = troupe.Trainer(Student(attend), "sgd", lr=0), {"x": torch.randn(8, 4)}
+    assert trainer.step(batch) != trainer.step(batch)
+
+
+def test_a_loader_that_fails_keeps_the_work_and_a_bad_path_costs_one_step():
+    class Failing(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield from ({"x": row} for row in torch.randn(6, 4))
+            raise OSError("the disk has gone")
+
+    loader = torch.utils.data.DataLoader(Failing(), batch_size=2)
+    with troupe.Trainer(Student(under_no_grad)) as trainer, pytest.raises(troupe.Refusal, match="nowhere"):
+        trainer.fit(loader, save="nowhere/a.safetensors")
+    assert trainer.steps_done == 1
+    pathlib.Path("a.safetensors").write_text("an earlier result")
+    with troupe.Trainer(Student(under_no_grad)) as trainer, pytest.raises(OSError, match="has gone"):
+        trainer.fit(loader, save="a.safetensors", eval_data=[{"x": torch.ones(2, 4)}] * 2)
+    torch.testing.assert_close(
+        safetensors.torch.load_file("a.stopped.safetensors"), dict(trainer.state_dict())
+    )
+    assert pathlib.Path("a.safetensors").read_text() == "an earlier result"

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -167,11 +169,52 @@ def test_needs_only_numpy_and_exits_with_requests_in_flight(mlp):
         import sys, numpy, troupe
         pipeline = troupe.Pipeline("mlp.onnx", devices="cpu,cpu")
         futures = [pipeline.submit({"x": numpy.ones((rows, 4))}) for rows in range(1, 200)]
-        print(sorted({"torch", "onnx", "transformers"} & sys.modules.keys()), "cublas" in open("/proc/self/maps").read())"""
+        print(sorted({"torch", "onnx", "transformers"} & sys.modules.keys()))
+        print("cublas" in open("/proc/self/maps").read())"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == ("[] False\n", "")
+    assert (done.stdout, done.stderr) == ("[]\nFalse\n", "")
 
 
 def test_the_command_is_the_program(mlp):
     command = [sys.executable, "-m", "troupe", "inspect", "mlp.onnx"]
     assert "0.weight" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_readmes_example_runs(capsys):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    exec(readme.partition("```python\n")[2].partition("```")[0], {"__name__": "readme"})
+    assert float(capsys.readouterr().out.split()[-1]) < 0.1
+
+
+def test_nested_outputs_get_names_and_nested_inputs_are_refused():
+    class Nested(nn.Module):
+        def forward(self, x, more=()):
+            return {"last": x + 1, "all": (x * 2, x * 3)}
+
+    x = torch.ones(2, 3)
+    assert troupe.Pipeline(Nested(), example={"x": x}).run({"x": x})["all.1"].tolist() == (x * 3).tolist()
+    with pytest.raises(troupe.Refusal, match=r"more\.0 is a tensor in a list"):
+        troupe.Pipeline(Nested(), example={"x": x, "more": [x]})
+
+
+def test_a_pipeline_that_runs_its_owners_method_is_freed():
+    class Owner:
+        def __init__(self):
+            self.pipeline = pipeline_of(self.double)
+
+        def double(self, x):
+            return x * 2
+
+    owner = weakref.ref(Owner())
+    gc.collect()
+    assert owner() is None
+
+
+def test_waiting_for_futures_hears_of_a_cancelled_one():
+    release = threading.Event()
+    with pipeline_of(lambda x: release.wait() and x) as pipeline:
+        future = pipeline.submit({"x": X})
+        future.cancel()
+        done = concurrent.futures.wait([future], timeout=0).done
+        release.set()
+    assert done == {future}

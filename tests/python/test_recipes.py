@@ -123,8 +123,10 @@ def test_the_program_takes_a_recipe_and_a_resumed_job_keeps_it(net):
         *grouped(net),
     )
     recipe = (
-        "--lr 0.01 --betas 0.8,0.95 --eps 1e-4 --weight-decay 0.5 --no-decay *.bias --no-decay LayerNormalization "
-        "--group 5:lr=0.03:betas=0.5,0.9 --warmup-steps 3 --lr-decay linear --label-smoothing 0.1 --batch-size 6 --no-shuffle"
+        "--lr 0.01 --betas 0.8,0.95 --eps 1e-4 --weight-decay 0.5 --no-decay *.bias --no-decay "
+        "LayerNormalization "
+        "--group 5:lr=0.03:betas=0.5,0.9 --warmup-steps 3 --lr-decay linear --label-smoothing 0.1 "
+        "--batch-size 6 --no-shuffle"
     )
     job = [
         sys.executable,
@@ -171,6 +173,10 @@ def test_evaluation_has_accuracy_and_perplexity_and_the_best_checkpoint_is_kept(
         scores = trainer.report()["evaluations"]
     best = min(scores, key=lambda score: score["loss"])
     assert best is not scores[-1]
+
+    resumed = troupe.Trainer("net.onnx", epochs=9, keep_best=True, resume=True, **options)
+    with resumed, pytest.raises(troupe.Refusal, match="judged by other"):
+        resumed.fit(data, eval_data=data)
 
     trainer = troupe.Trainer("net.onnx", checkpoint="kept/best", resume=True, example=data)
     assert trainer.steps_done == best["step"]

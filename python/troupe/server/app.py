@@ -128,7 +128,8 @@ class Routes:
         model = self.language_model()
         if (longest := max(map(len, prompts))) >= model.generator.max_context:
             raise TooLong(
-                f"the prompt has {longest} tokens, which leaves no room in a context of {model.generator.max_context}"
+                f"the prompt has {longest} tokens, which leaves no room in a context of "
+                f"{model.generator.max_context}"
             )
         choices = Choices(
             model, body, prompts, count, alternatives, continues=isinstance(body, requests.Completion)

@@ -76,7 +76,7 @@ class Choices:
             future.cancel()
 
     async def pieces(self) -> AsyncIterator[list[Piece]]:
-        """All that has come since the last, so a reader that lags gets fewer. A choice's last has its reason."""
+        """All that has come since the last, so a reader that lags gets fewer and longer ones."""
         unfinished = {index: Piece(index) for index in range(len(self.futures))}
         try:
             while unfinished:

@@ -28,7 +28,7 @@ def names_loopback(url: str) -> bool:
 
 
 class Guard:
-    """With no key, and unless it `is_open`, it turns away what a web page sends through its reader's browser."""
+    """With no key, unless it `is_open`, it turns away what web pages send through a browser."""
 
     def __init__(self, app: ASGIApp, api_key: str | None, is_open: bool) -> None:
         self.app, self.api_key, self.is_open = app, api_key, is_open

@@ -16,7 +16,8 @@ def bind(host: str, port: int, may_be_public: bool) -> socket.socket:
     """It does not listen yet, so a client that connects finds the model loaded."""
     if not is_loopback(host) and not may_be_public:
         raise Refusal(
-            f"anyone who reaches {host or 'this machine'} could use the model; give --api-key, or --no-api-key to allow that"
+            f"anyone who reaches {host or 'this machine'} could use the model; give --api-key, or "
+            "--no-api-key to allow that"
         )
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     try:
