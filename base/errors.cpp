@@ -18,6 +18,15 @@ std::string message_of(const std::exception_ptr& error) {
   }
 }
 
+bool is_device_lost(const std::exception_ptr& error) try {
+  if (error) std::rethrow_exception(error);
+  return false;
+} catch (const DeviceLost&) {
+  return true;
+} catch (...) {
+  return false;
+}
+
 std::exception_ptr with_context(const std::exception_ptr& error, std::string_view context) {
   const std::string message = fmt::format("{}: {}", context, message_of(error));
   try {

@@ -41,6 +41,9 @@ inline void ensure(bool holds, std::string_view invariant,
 
 std::string message_of(const std::exception_ptr& error);
 
+/// It may be null.
+bool is_device_lost(const std::exception_ptr& error);
+
 /// The same kind of error, reading "context: message".
 std::exception_ptr with_context(const std::exception_ptr& error, std::string_view context);
 

@@ -27,6 +27,7 @@ ROWS: dict[str, Callable[[Setting], list[Row]]] = {
     "resnet50": partial(serving.compare, serving.RESNET50),
     "actions": training.compare_actions,
     "memory": training.compare_memory,
+    "replicas": training.compare_replicas,
     "waiting": waiting.compare,
 }
 

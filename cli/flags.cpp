@@ -86,7 +86,7 @@ void add_device_flags(CLI::App& command, PipelineOptions& options) {
     options.devices = list.empty() ? std::vector<Device>{} : parse_devices(list);
   };
   CLI::Option* list =
-      add_text(command, "--devices", take, "In order, with optional caps: cuda:0,cuda:1@12GiB,cpu@512MiB");
+      add_text(command, "--devices", take, "In order, with optional caps: cuda:0-3,cuda:4@12GiB,cpu@512MiB");
   add_path(command, "--devices-file", options.devices_file, "A file that holds such a list")->excludes(list);
   command.add_option("--threads", options.threads, "For each host device; by default they share the cores")
       ->check(CLI::Range(1, 4096));
@@ -153,13 +153,16 @@ void add_pipeline_flags(CLI::App& command, Arguments& arguments) {
   PipelineOptions& options = arguments.pipeline;
   PlanningFiles& files = options.planning;
   add_model_flags(command, arguments);
+  command.add_option("--replicas", options.replicas, "Copies of the pipeline, which share out the devices")
+      ->check(positive());
   add_path(command, "--plan", files.plan, "Follow a plan that --save-plan wrote");
   add_path(command, "--save-plan", files.save_plan, "Write the cuts and the schedule as JSON");
   add_path(command, "--profile", files.profile, "Plan with the times that `troupe profile` measured");
   add_path(command, "--node-stats", files.node_statistics, "Allow for ONNX Runtime's node statistics CSV");
   add_path(command, "--memory-profile", files.memory_profile,
            "Write every tensor's offset, size and lifetime");
-  add_repeated(command, "--cut", "NODE", options.cuts, "A node that starts a stage");
+  add_repeated(command, "--cut", "NODE", options.cuts,
+               "A node, or the path of a module, that starts a stage");
   add_repeated(
       command, "--max-shape", "NAME=8x2048",
       [&](const Texts& texts) { options.max_shapes = parse_shapes("--max-shape", texts); },
@@ -465,7 +468,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_repeated(
       plan, "--shape", "NAME=8x128",
       [&](const Texts& texts) { arguments.data.shapes = parse_shapes("--shape", texts); },
-      "The shape of an input, in place of data");
+      "The shape of an input, or the size of a named dimension, in place of data");
+  plan.add_option("--gpu", options.gpu, "Go by the published speeds and memory of this kind, such as h100");
   add_page_flag(plan, options.observation.html);
   plan.add_flag("--train", arguments.trains, "Plan training");
   add_path(plan, "--annotate", options.planning.annotate,

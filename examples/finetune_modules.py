@@ -26,7 +26,8 @@ SIZES = {"vocab_size": 2000, "hidden_size": 256, "num_hidden_layers": 4, "num_at
 class Classifier(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.resnet = torchvision.models.resnet18(num_classes=10)
+        # Without that, PyTorch's own losses in float32 soon stray 3e-4 from those in float64.
+        self.resnet = torchvision.models.resnet18(num_classes=10, zero_init_residual=True)
 
     def forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(self.resnet(images), labels)

@@ -11,6 +11,8 @@ namespace troupe::links {
 namespace {
 
 constexpr int departure_tag = 0;
+constexpr int heartbeat_tag = 1;
+constexpr std::chrono::duration<double> heartbeat_period{0.25};
 
 }  // namespace
 
@@ -84,10 +86,15 @@ void ProgressThread::work() {
   const auto all_have_left = [&] {
     return std::ssize(departed_) + 1 == topology_.count() && under_way_.empty();
   };
-  for (Clock::time_point active = Clock::now(); !is_leaving_ || (transport_ && !is_abandoned_);) {
+  Clock::time_point beaten = Clock::now();
+  for (Clock::time_point active = beaten; !is_leaving_ || (transport_ && !is_abandoned_);) {
     try {
       const bool was_asked = run_tasks(patience(Clock::now() - active));
       if ((transport_ && poll()) || was_asked) active = Clock::now();
+      if (transport_ && Clock::now() - beaten >= heartbeat_period) {
+        beaten = Clock::now();
+        beat();
+      }
       if (is_leaving_ && transport_ && all_have_left()) std::exchange(transport_, nullptr)->leave();
     } catch (const std::exception& error) {
       log::warning("rank {} has lost the others: {}", topology_.rank, error.what());
@@ -124,7 +131,10 @@ bool ProgressThread::poll() {
   while (const std::optional<Transport::Arrival> arrival = transport_->probe()) {
     any = true;
     const Channel channel = arrival->channel;
-    if (channel.tag == departure_tag) {
+    missed_beats_.erase(channel.peer);
+    if (channel.tag == heartbeat_tag) {
+      accept(*arrival, {});
+    } else if (channel.tag == departure_tag) {
       accept(*arrival, {});
       departed_.insert(channel.peer);
       settle_all();
@@ -139,6 +149,26 @@ bool ProgressThread::poll() {
     any = true;
   }
   return any;
+}
+
+void ProgressThread::beat() {
+  for (int peer = 0; peer < topology_.count(); ++peer) {
+    if ((peer == 0) == (topology_.rank == 0)) continue;
+    if (!departed_.contains(peer) && (++missed_beats_[peer] * heartbeat_period).count() > silence_max_) {
+      silent_rank_ = peer;
+      abandon();
+      return break_down();
+    }
+    if (!is_leaving_ && beating_.insert(peer).second)
+      transport_->send({peer, heartbeat_tag}, {},
+                       track([this, peer](bool /*delivered*/) { beating_.erase(peer); }));
+  }
+}
+
+std::optional<std::string> ProgressThread::silence() const {
+  if (silent_rank_ < 0) return std::nullopt;
+  return fmt::format("the pipeline has stalled: rank {} has heard nothing of rank {} for {:g} s",
+                     topology_.rank, silent_rank_.load(), silence_max_.load());
 }
 
 Transport::Ticket ProgressThread::track(Done done) {

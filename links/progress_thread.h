@@ -52,6 +52,13 @@ class ProgressThread : Immovable {
 
   bool is_abandoned() const { return is_abandoned_; }
 
+  /// Rank 0 and each other rank send each other heartbeats. One that hears nothing for this long cuts itself
+  /// off.
+  void limit_silence(std::chrono::duration<double> limit) { silence_max_ = limit.count(); }
+
+  /// Why it has, if it has.
+  std::optional<std::string> silence() const;
+
  private:
   struct Receiver {
     Room room;
@@ -68,6 +75,7 @@ class ProgressThread : Immovable {
   void work();
   bool run_tasks(std::chrono::nanoseconds patience);
   bool poll();
+  void beat();
   std::chrono::nanoseconds patience(std::chrono::nanoseconds idle) const;
 
   bool is_closed(int tag) const { return is_leaving_ || !transport_ || closed_.contains(tag); }
@@ -78,7 +86,9 @@ class ProgressThread : Immovable {
   void break_down();
 
   Topology topology_;
-  std::atomic<int> next_tag_ = 1;
+  std::atomic<int> next_tag_ = 2;
+  std::atomic<double> silence_max_ = 300;  ///< In seconds.
+  std::atomic<int> silent_rank_ = -1;
   std::atomic<bool> is_abandoned_ = false;
 
   std::mutex mutex_;
@@ -93,6 +103,9 @@ class ProgressThread : Immovable {
   std::size_t receiving_count_ = 0;
   std::set<int> closed_;
   std::set<int> departed_;
+  std::map<int, int>
+      missed_beats_;       ///< By rank. They are counted, so a rank that was itself stopped blames none.
+  std::set<int> beating_;  ///< The ranks that have not taken the last heartbeat.
   bool is_leaving_ = false;
 
   std::jthread thread_;

@@ -10,25 +10,38 @@ namespace troupe {
 
 namespace {
 
-Device parse_device_name(std::string_view text) {
-  const std::string name = lower_case(trim(text));
-  if (name == "cpu") return {.kind = DeviceKind::host};
-  if (name == "cuda") return {.kind = DeviceKind::cuda};
-  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
-    const char* end = name.data() + name.size();
-    int ordinal = 0;
-    const auto [rest, error] = std::from_chars(name.data() + prefix.size(), end, ordinal);
-    if (error == std::errc{} && rest == end && ordinal >= 0)
-      return {.kind = DeviceKind::cuda, .ordinal = ordinal};
-  }
-  refuse("write cpu or cuda:N, with an optional cap such as @12GiB");
+std::optional<int> ordinal_in(std::string_view text) {
+  int ordinal = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), ordinal);
+  return error == std::errc{} && rest == text.data() + text.size() && ordinal >= 0 ? std::optional{ordinal}
+                                                                                   : std::nullopt;
 }
 
-Device parse_device(std::string_view entry) try {
+std::vector<Device> devices_named(std::string_view text) {
+  constexpr int range_max = 1 << 16;
+  const std::string name = lower_case(trim(text));
+  if (name == "cpu") return {{.kind = DeviceKind::host}};
+  if (name == "cuda") return {{.kind = DeviceKind::cuda}};
+  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
+    const std::vector<std::string_view> ends = split(std::string_view{name}.substr(prefix.size()), '-');
+    const std::optional<int> first = ordinal_in(ends.front());
+    const std::optional<int> last = ordinal_in(ends.back());
+    if (ends.size() <= 2 && first && last >= first && *last - *first < range_max) {
+      std::vector<Device> range;
+      for (int step = 0; step <= *last - *first; ++step)
+        range.push_back({.kind = DeviceKind::cuda, .ordinal = *first + step});
+      return range;
+    }
+  }
+  refuse("write cpu or cuda:N, or a range such as cuda:0-7, with an optional cap such as @12GiB");
+}
+
+void add_entry(std::string_view entry, std::vector<Device>& devices) try {
   const std::size_t at = entry.find('@');
-  Device device = parse_device_name(entry.substr(0, at));
-  if (at != std::string_view::npos) device.capacity = Bytes::parse(entry.substr(at + 1));
-  return device;
+  for (Device& device : devices_named(entry.substr(0, at))) {
+    if (at != std::string_view::npos) device.capacity = Bytes::parse(entry.substr(at + 1));
+    devices.push_back(device);
+  }
 } catch (const Refusal& refusal) {
   refuse("{} is not a device: {}", quote(trim(entry)), refusal.what());
 }
@@ -50,7 +63,7 @@ std::vector<std::string> entries_in(std::string_view line) {
 std::vector<Device> parse_devices(std::string_view list) {
   std::vector<Device> devices;
   for (const std::string_view line : split(without_byte_order_mark(list), '\n')) {
-    for (const std::string& entry : entries_in(line)) devices.push_back(parse_device(entry));
+    for (const std::string& entry : entries_in(line)) add_entry(entry, devices);
   }
   if (devices.empty()) refuse("the device list is empty: write one such as cuda:0,cuda:1 or cpu,cpu");
   return devices;

@@ -69,6 +69,11 @@ def tiny_data(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return inputs, np.tanh(inputs)
 
 
+def wide_data(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    inputs = np.random.default_rng(0).standard_normal((rows, 1024), dtype=np.float32)
+    return inputs, np.tanh(inputs)
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -116,7 +121,18 @@ TINY = Job(
     micro_batches=256,
     steps=20,
 )
-JOBS = {job.name: job for job in (GPT, TINY)}
+
+# One product, which no cut can divide.
+SHALLOW = Job(
+    "one-layer",
+    lambda: [nn.Linear(1024, 1024)],
+    wide_data,
+    functional.mse_loss,
+    rows=4096,
+    micro_batches=8,
+    steps=10,
+)
+JOBS = {job.name: job for job in (GPT, TINY, SHALLOW)}
 
 # Each weight of a matrix is in three products. Causal attention needs half of its six.
 GPT_OPERATIONS_PER_TOKEN = 6 * (12 * LAYERS * WIDTH + VOCABULARY) * WIDTH + 6 * LAYERS * LENGTH * WIDTH

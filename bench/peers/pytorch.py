@@ -1,5 +1,7 @@
-"""Trains a job in eager PyTorch, in fresh processes: one alone, or one for each rank of a pipeline."""
+"""Trains a job in eager PyTorch, in fresh processes: one alone, or one for each rank of a pipeline
+or of DistributedDataParallel."""
 
+import contextlib
 import os
 import tempfile
 import time
@@ -18,6 +20,7 @@ from peers.jobs import JOBS, LEARNING_RATE, Job
 # The backward pass of a batch, which gives its loss where that is known.
 Pass = Callable[[torch.Tensor, torch.Tensor], list[torch.Tensor]]
 
+DATA_PARALLEL = "DistributedDataParallel"
 STAGES_BY_RANK = {"GPipe": 1, "1F1B": 1, "Interleaved1F1B": 2, "InterleavedZeroBubble": 2, "ZBVZeroBubble": 2}
 
 
@@ -50,6 +53,27 @@ def accumulate(job: Job, trial: Trial, device: str) -> tuple[list[nn.Module], Pa
     return [model], backward
 
 
+def data_parallel(job: Job, trial: Trial, device: str) -> tuple[list[nn.Module], Pass]:
+    """The micro-batches are each rank's own."""
+    rank, ranks = distributed.get_rank(), distributed.get_world_size()
+    model = nn.parallel.DistributedDataParallel(
+        nn.Sequential(*job.layers()).to(device), gradient_as_bucket_view=True
+    )
+
+    def backward(inputs: torch.Tensor, labels: torch.Tensor) -> list[torch.Tensor]:
+        parts = [whole.chunk(ranks)[rank].chunk(trial.micro_batches) for whole in (inputs, labels)]
+        losses = []
+        for number, (x, y) in enumerate(zip(*parts, strict=True), 1):
+            with model.no_sync() if number < trial.micro_batches else contextlib.nullcontext():
+                losses.append(job.loss(model(x), y))
+                (losses[-1] / trial.micro_batches).backward()
+        mean = torch.stack(losses).detach().mean() / ranks
+        distributed.all_reduce(mean)
+        return [mean]
+
+    return [model], backward
+
+
 def pipeline(job: Job, trial: Trial, device: str) -> tuple[list[nn.Module], Pass]:
     assert trial.schedule is not None
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
@@ -75,7 +99,8 @@ def pipeline(job: Job, trial: Trial, device: str) -> tuple[list[nn.Module], Pass
 
 
 def train(job: Job, trial: Trial, device: str) -> tuple[list[float], list[float]]:
-    modules, backward = (pipeline if trial.schedule else accumulate)(job, trial, device)
+    make = {None: accumulate, DATA_PARALLEL: data_parallel}.get(trial.schedule, pipeline)
+    modules, backward = make(job, trial, device)
     optimizer = torch.optim.AdamW(nn.ModuleList(modules).parameters(), LEARNING_RATE, fused=True)
     inputs, labels = (torch.from_numpy(array).to(device).split(job.rows) for array in job.data())
     ends, losses = [time.perf_counter()], []

@@ -12,7 +12,7 @@ import torch
 import command
 from command import MIB
 from peers import pytorch
-from peers.jobs import GPT, GPT_OPERATIONS_PER_TOKEN, LAYERS, LEARNING_RATE, LENGTH, TINY, Job
+from peers.jobs import GPT, GPT_OPERATIONS_PER_TOKEN, LAYERS, LEARNING_RATE, LENGTH, SHALLOW, TINY, Job
 from peers.pytorch import Result, Trial
 from peers.setting import Setting
 from peers.table import Goal, Row
@@ -136,3 +136,25 @@ def compare_actions(setting: Setting) -> list[Row]:
         ours.append(step_seconds(own) / (2 * TINY.micro_batches) * 1e6)
         theirs.append(step_seconds(peer) / (2 * TINY.micro_batches) * 1e6)
     return [Row("time per action", "PyTorch, 1F1B", "µs", ours, theirs, Goal(1 / 25, 1 / 100))]
+
+
+def compare_replicas(setting: Setting) -> list[Row]:
+    """Each device is a replica."""
+    trials = [Trial(SHALLOW.name, PEER_STEPS, parts, pytorch.DATA_PARALLEL) for parts in (1, 2, 4, 8)]
+    peer = fastest(trials, setting)
+    rounds = []
+    for _ in range(setting.rounds):
+        ours = train(SHALLOW, setting, "--replicas", len(setting.devices))
+        alone = train(SHALLOW, replace(setting, device_list=setting.devices[0]))
+        results = [ours, alone, train(SHALLOW, setting), run_checked(peer, setting, ours)]
+        rounds.append([SHALLOW.rows / step_seconds(result) for result in results])
+    own, *others = (list(speeds) for speeds in zip(*rounds, strict=True))
+    peers = {
+        "troupe on one device": Goal(0.85 * len(setting.devices), len(setting.devices)),
+        "troupe as one pipeline": None,
+        f"PyTorch {torch.__version__}, {describe(peer)}": Goal(1.2, 1.5),
+    }
+    return [
+        Row("one-layer training on replicas", name, "rows/s", own, speeds, goal)
+        for (name, goal), speeds in zip(peers.items(), others, strict=True)
+    ]

@@ -20,7 +20,7 @@ struct Dataset {
   /// The values of scalar inputs, such as "0.5" or "true". Each is read as its input's type.
   std::map<std::string, std::string> scalars;
 
-  /// For planning alone: inputs of which only the shape is known.
+  /// For planning alone: inputs of which only the shape is known, or the sizes of named dimensions.
   Shapes shapes;
 };
 

@@ -21,8 +21,8 @@ struct Device {
   friend bool operator==(const Device&, const Device&) = default;
 };
 
-/// Reads a list such as "cuda:0,cuda:1@12GiB,cpu@512MiB". Lines separate entries too, and # starts a comment.
-/// Throws Refusal for a bad entry or an empty list.
+/// Reads a list such as "cuda:0-3,cuda:4@12GiB,cpu@512MiB". Lines separate entries too, and # starts a
+/// comment. Throws Refusal for a bad entry or an empty list.
 std::vector<Device> parse_devices(std::string_view list);
 
 /// "cpu" or "cuda:1".

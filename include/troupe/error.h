@@ -41,7 +41,8 @@ class DoesNotFit : public Refusal {
   std::shared_ptr<const std::vector<DeviceMemory>> devices_;
 };
 
-/// A device, a link or a rank has failed or stopped answering. All work, present and future, ends with it.
+/// A device, a link or a rank has failed or stopped answering, and the job could not go on without it. All
+/// work, present and future, ends with it.
 class DeviceLost : public Error {
  public:
   using Error::Error;

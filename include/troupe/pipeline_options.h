@@ -37,7 +37,7 @@ struct PipelineOptions {
   /// How many parts a batch is split into. 1 feeds the tensors unsplit, and 0 leaves it to the planner.
   int micro_batches = 0;
 
-  /// Nodes that start a stage. The planner chooses any other cuts.
+  /// Nodes, or paths of modules, that start a stage. The planner chooses any other cuts.
   std::vector<std::string> cuts;
 
   /// The largest shape that each input will have. Every request within them is sure to fit.
@@ -76,6 +76,13 @@ struct PipelineOptions {
   /// Small requests that wait together go as one micro-batch, where their rows are proved independent. A
   /// result's last bits may then depend on its company.
   bool join_requests = true;
+
+  /// Copies of the pipeline, to which the devices are dealt out in runs of equal length. 0 is one, or as many
+  /// as a saved plan has.
+  int replicas = 0;
+
+  /// For planning: the kind of GPU, such as "h100", whose published speeds and memory to go by.
+  std::string gpu;
 };
 
 }  // namespace troupe

@@ -14,6 +14,9 @@ using memory::cuda::Owned;
 using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 void check_cublas(cublasStatus_t status, std::string_view action = "describe a matrix product") {
+  // Among them is a launch on a GPU that has crashed.
+  if (status == CUBLAS_STATUS_EXECUTION_FAILED)
+    lose_device("cuBLASLt could not {}: {}", action, cublasLtGetStatusString(status));
   if (status != CUBLAS_STATUS_SUCCESS)
     fail("cuBLASLt could not {}: {}", action, cublasLtGetStatusString(status));
 }

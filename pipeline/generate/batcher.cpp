@@ -44,6 +44,16 @@ void Batcher::remove(const SharedSequence& sequence) {
   release(*sequence);
 }
 
+std::vector<SharedSequence> Batcher::take_all() {
+  std::vector<SharedSequence> all = std::exchange(running_, {});
+  std::ranges::move(std::exchange(waiting_, {}), std::back_inserter(all));
+  for (const SharedSequence& sequence : all) {
+    release(*sequence);
+    sequence->awaits_token = false;
+  }
+  return all;
+}
+
 std::optional<Batcher::Selection> Batcher::next(std::int64_t in_flight) {
   // One more, of prompts alone, keeps the first stage busy while tokens come back from the last.
   if (in_flight > limits_.stages) return std::nullopt;

@@ -39,6 +39,10 @@ class Batcher {
   /// Its pages are free at once, even if a micro-batch still has it.
   void remove(const SharedSequence& sequence);
 
+  /// For its successor, when the pages are lost: gives up all sequences, the oldest first, with nothing
+  /// computed.
+  std::vector<SharedSequence> take_all();
+
   /// Nothing if there is no work, or if enough is `in_flight`. The sequences that it samples await their
   /// tokens.
   std::optional<Selection> next(std::int64_t in_flight);

@@ -141,7 +141,8 @@ GenerationResult Generator::run(const Model& model, const Dataset& prompts,
 
   std::jthread watcher =
       context.watch_devices([&](std::vector<Device> devices) { job.set_devices(std::move(devices)); });
-  const std::exception_ptr error = file.run(job, setup.limits.max_sequences + setup.limits.max_waiting);
+  const std::exception_ptr error =
+      file.run(job, setup.limits.max_sequences * plan->fit.plan.replica_count() + setup.limits.max_waiting);
   const GenerationResult result{static_cast<const TokenCounts&>(job.statistics()), file.seconds()};
   watcher = {};
   if (const std::exception_ptr failure = job.failure()) {

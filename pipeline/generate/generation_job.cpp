@@ -28,8 +28,9 @@ Token token_of(const kernels::SampledToken& sampled, int alternative_count) {
 
 class GenerationJob::BatchInvocation final : public Invocation {
  public:
-  BatchInvocation(GenerationJob& job, TokenBatch batch, std::int64_t number)
+  BatchInvocation(GenerationJob& job, int replica, TokenBatch batch, std::int64_t number)
       : job_(job),
+        replica_(replica),
         batch_(std::make_shared<const TokenBatch>(std::move(batch))),
         chosen_({ElementType::float64, {batch_->shape.sampled, kernels::fields_in<kernels::SampledToken>}}) {
     trace_context->kind = batch_->prompt_tokens > 0 ? TraceContext::Kind::prompt : TraceContext::Kind::decode;
@@ -47,16 +48,15 @@ class GenerationJob::BatchInvocation final : public Invocation {
     std::ranges::copy(bytes, chosen_.bytes().begin());
   }
 
-  /// A micro-batch that fails leaves pages unwritten that later ones read, so it ends them all.
   void finish(std::exception_ptr error) override {
-    job_.post([&job = job_, batch = batch_, chosen = chosen_, error] {
-      --job.in_flight_count_;
-      error ? job.fail(error) : job.take_tokens(*batch, chosen);
+    job_.post([&job = job_, replica = replica_, batch = batch_, chosen = chosen_, error] {
+      job.finish_batch(replica, *batch, chosen, error);
     });
   }
 
  private:
   GenerationJob& job_;
+  int replica_;
   std::shared_ptr<const TokenBatch> batch_;
   Tensor chosen_;
 };
@@ -75,14 +75,18 @@ GenerationJob::~GenerationJob() {
 }
 
 void GenerationJob::load() {
-  const auto engine =
-      std::make_shared<Engine>(Engine::Setup{setup_.model, plan_->fit.plan, setup_.options.timeout,
-                                             actors::threads(), observer_, setup_.peers},
-                               std::make_unique<Wavefront>());
-  engine->install(installation());
-  engine->drain();
-  const std::lock_guard lock{mutex_};
-  engine_ = engine;
+  in_turn([this] {
+    const auto engine =
+        std::make_shared<Engine>(Engine::Setup{setup_.model, plan_->fit.plan, setup_.options.timeout,
+                                               actors::threads(), observer_, setup_.peers},
+                                 std::make_unique<Wavefront>());
+    {
+      const std::lock_guard lock{mutex_};
+      engine_ = engine;
+    }
+    engine->install(installation());
+    rebalancer_.drain(*engine);
+  });
 }
 
 void GenerationJob::submit(std::vector<TokenId> prompt, GenerationOptions options,
@@ -94,7 +98,8 @@ void GenerationJob::submit(std::vector<TokenId> prompt, GenerationOptions option
   caller->on_end = std::move(on_end);
   const std::lock_guard lock{mutex_};
   if (is_closing_) throw Cancelled{"the generator is shutting down"};
-  if (unfinished_count_ >= setup_.limits.max_sequences + setup_.limits.max_waiting)
+  if (unfinished_count_ >=
+      setup_.limits.max_sequences * std::max(setup_.options.replicas, 1) + setup_.limits.max_waiting)
     throw QueueFull{fmt::format("the queue is full: {} sequences are running or waiting", unfinished_count_)};
   ++unfinished_count_;
   post([this, sequence, caller] { start(sequence, caller); });
@@ -111,7 +116,7 @@ void GenerationJob::finish() {
 void GenerationJob::close() {
   in_turn([this] {
     if (!engine_) return;
-    if (!failure_) engine_->drain();
+    if (!failure_) rebalancer_.drain(*engine_);
     const std::shared_ptr<Engine> engine = engine_;  // It stops here, outside the lock.
     const std::lock_guard lock{mutex_};
     last_statistics_ = std::exchange(engine_, nullptr)->statistics();
@@ -181,18 +186,6 @@ void GenerationJob::in_turn(const std::function<void()>& action) {
   done.get();
 }
 
-/// A host lends memory only as it is touched, so there the prefix cache alone must not take all the pages.
-Batcher::Limits GenerationJob::batcher_limits() const {
-  const bool spares_memory = setup_.limits.cache_tokens == 0 &&
-                             std::ranges::count(plan_->fit.plan.devices, DeviceKind::host, &Device::kind) > 0;
-  return {plan_->shapes,
-          plan_->busy_stage_count(),
-          setup_.limits.max_sequences,
-          plan_->page_count,
-          spares_memory ? std::max(context_, prefix_tokens_min) / kernels::page_tokens : plan_->page_count,
-          setup_.limits.prefix_cache};
-}
-
 Installation GenerationJob::installation() const {
   return {plan_->deployment->programs,
           plan_->deployment->rings.arenas(),
@@ -200,26 +193,25 @@ Installation GenerationJob::installation() const {
           {setup_.peers ? planner_.compile_requests(*plan_) : std::vector<CompileRequest>{}}};
 }
 
-Rebalancer::Proposal GenerationJob::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
-  const auto next = std::make_shared<const GenerationPlan>(
-      planner_.successor(*plan_, std::move(devices), std::move(slowdowns)));
+Rebalancer::Proposal GenerationJob::propose(const Allotment& allotment) {
+  const auto next = std::make_shared<const GenerationPlan>(planner_.successor(*plan_, allotment));
   return {next->fit.plan, [this, next](const Trigger& trigger) {
             {
               const std::lock_guard lock{mutex_};
               plan_ = next;
             }
-            batcher_.set_limits(batcher_limits());
+            trigger.restarts() ? batchers_.restart(*next) : batchers_.follow(*next);
             publish();
             engine_->replace({.plan = next->fit.plan,
                               .installation = installation(),
                               .trigger = trigger,
-                              .used_pages = batcher_.pool().touched()});
+                              .used_pages = batchers_.touched_pages()});
           }};
 }
 
 void GenerationJob::start(const SharedSequence& sequence, std::shared_ptr<Caller> caller) {
   Caller& own = *(callers_[sequence] = std::move(caller));
-  batcher_.add(sequence);
+  batchers_.add(sequence);
   if (failure_) return end(sequence, failure_);
   const auto cancel = [this, weak = std::weak_ptr{sequence}] {
     post(
@@ -230,14 +222,32 @@ void GenerationJob::start(const SharedSequence& sequence, std::shared_ptr<Caller
 
 void GenerationJob::advance() {
   if (failure_ || !engine_) return;
-  while (const std::optional<Batcher::Selection> selection = batcher_.next(in_flight_count_)) {
-    TokenBatch batch{selection->chunks, selection->shape, planner_.decoder().context(), vocabulary()};
-    ++in_flight_count_;
-    engine_->submit(std::make_shared<RequestSubmission>(
-        std::make_shared<BatchInvocation>(*this, std::move(batch), batch_count_++),
-        plan_->executables.at(selection->shape), plan_->deployment));
+  if (loss_ && !batchers_.is_idle()) return;
+  if (const std::exception_ptr loss = std::exchange(loss_, nullptr);
+      loss && !rebalancer_.recover(engine_->statistics()))
+    return fail(loss);
+  while (const auto next = batchers_.next()) {
+    const auto& [replica, selection] = *next;
+    TokenBatch batch{selection.chunks, selection.shape, planner_.decoder().context(), vocabulary()};
+    const auto submission = std::make_shared<RequestSubmission>(
+        std::make_shared<BatchInvocation>(*this, replica, std::move(batch), batch_count_++),
+        plan_->executables.at(selection.shape), plan_->deployment);
+    submission->replica = replica;
+    engine_->submit(submission);
   }
-  if (in_flight_count_ > 0 && plan_->fit.plan.stage_count() > 1) rebalancer_.review(engine_->statistics());
+  if (!batchers_.is_idle() && plan_->fit.plan.stage_count() > 1) rebalancer_.review(engine_->statistics());
+}
+
+/// A micro-batch that fails leaves pages unwritten that later ones read, so it ends them all.
+void GenerationJob::finish_batch(int replica, const TokenBatch& batch, const Tensor& chosen,
+                                 const std::exception_ptr& error) {
+  batchers_.finished(replica);
+  if (loss_) return;
+  if (is_device_lost(error)) {
+    loss_ = error;
+  } else {
+    error ? fail(error) : take_tokens(batch, chosen);
+  }
 }
 
 void GenerationJob::take_tokens(const TokenBatch& batch, const Tensor& chosen) {
@@ -279,7 +289,7 @@ void GenerationJob::end(const SharedSequence& sequence, std::exception_ptr error
   if (!entry) return;
   const std::shared_ptr<Caller>& caller = entry.mapped();
   caller->on_cancellation.reset();
-  batcher_.remove(sequence);
+  batchers_.remove(sequence);
   publish();
   Generation generation{{sequence->tokens.begin() + sequence->prompt_length, sequence->tokens.end()},
                         ending,
@@ -301,19 +311,23 @@ void GenerationJob::fail(const std::exception_ptr& error) {
 }
 
 void GenerationJob::publish() {
-  const PagePool& pool = batcher_.pool();
   const std::lock_guard lock{mutex_};
-  published_ = {batcher_.counts(), batcher_.running_count(), batcher_.waiting_count(),
-                pool.count() * kernels::page_tokens, pool.in_use() * kernels::page_tokens};
+  published_ = batchers_.statistics();
   published_.generated_tokens = generated_count_;
 }
 
 Report generation_report(const graph::Model& model, const GenerationPlan& plan,
                          const GeneratorOptions& limits) {
-  Report report{model, plan.fit, plan.deployment->state, plan.busy_stage_count()};
+  Report report{model, plan.fit, plan.deployment->state, 0};
   const std::int64_t decodes = plan.shapes.largest().sampled;
-  report.programs.assign(report.micro_batches, plan.executables.at({decodes, decodes})->programs.front());
-  report.generation = {plan.context, plan.page_count * kernels::page_tokens, limits.max_sequences};
+  const int replicas = plan.fit.plan.replica_count();
+  for (int replica = 0; replica < replicas; ++replica) {
+    report.programs.insert(report.programs.end(), plan.busy_stage_count(replica),
+                           plan.executables.at({decodes, decodes})->program_of(0, replica));
+  }
+  report.micro_batches = std::ssize(report.programs);
+  report.generation = {plan.context, replicas * plan.page_count * kernels::page_tokens,
+                       replicas * limits.max_sequences};
   return report;
 }
 

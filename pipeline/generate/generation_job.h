@@ -3,7 +3,7 @@
 #include <condition_variable>
 
 #include "kernels/sampling.h"
-#include "pipeline/generate/batcher.h"
+#include "pipeline/generate/replica_batchers.h"
 #include "pipeline/observe/report.h"
 #include "pipeline/plan/generation.h"
 #include "pipeline/remote/follower_setup.h"
@@ -13,7 +13,7 @@
 
 namespace troupe::pipeline {
 
-/// Feeds the pipeline the micro-batches that its Batcher forms, and gives each sequence its tokens. Any
+/// Feeds the pipeline the micro-batches that its batchers form, and gives each sequence its tokens. Any
 /// thread may call it. Its state belongs to a thread of its own, and users' callbacks run on another.
 class GenerationJob final : Immovable, Rebalancer::Subject {
  public:
@@ -73,17 +73,18 @@ class GenerationJob final : Immovable, Rebalancer::Subject {
   };
 
   Fit present() const override { return plan_->fit; }
-  Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
+  Rebalancer::Proposal propose(const Allotment& allotment) override;
   double predict_seconds(const Plan& plan) const override {
     return planner_.predict_seconds(plan, plan_->shapes);
   }
 
   void post(std::function<void()> event);
   void in_turn(const std::function<void()>& action);
-  Batcher::Limits batcher_limits() const;
   Installation installation() const;
   void start(const SharedSequence& sequence, std::shared_ptr<Caller> caller);
   void advance();
+  void finish_batch(int replica, const TokenBatch& batch, const Tensor& chosen,
+                    const std::exception_ptr& error);
   void take_tokens(const TokenBatch& batch, const Tensor& chosen);
   void take_token(const SharedSequence& sequence, const kernels::SampledToken& sampled);
   void end(const SharedSequence& sequence, std::exception_ptr error, Generation::Ending ending = {});
@@ -105,12 +106,12 @@ class GenerationJob final : Immovable, Rebalancer::Subject {
   std::condition_variable finished_;
 
   std::int64_t context_ = plan_->context;
-  Batcher batcher_{batcher_limits()};
+  ReplicaBatchers batchers_{*plan_, setup_.limits};
   std::map<SharedSequence, std::shared_ptr<Caller>> callers_;
   Rebalancer rebalancer_{*this, setup_.options.slowdown_patience, setup_.peers.get()};
-  std::int64_t in_flight_count_ = 0;
   std::int64_t batch_count_ = 0;
   std::int64_t generated_count_ = 0;
+  std::exception_ptr loss_;  ///< Of a device, until all that was in flight has come back.
   std::exception_ptr failure_;
 
   SerialQueue callbacks_{"callbacks"};

@@ -6,7 +6,7 @@
 #include "memory/devices.h"
 #include "model/composed_model.h"
 #include "pipeline/generate/generation_job.h"
-#include "pipeline/job/job_context.h"
+#include "pipeline/job/plan_advice.h"
 #include "troupe/planning.h"
 
 namespace troupe {
@@ -127,11 +127,12 @@ PlanSummary make_plan(const Model& model, const PipelineOptions& options, const 
   const pipeline::GenerationJob::Setup setup = setup_of(context, limits);
   const pipeline::GenerationPlanner planner{setup.model, setup.options, setup.limits,
                                             setup.need,  setup.hints,   has_weights(*setup.model)};
-  const pipeline::GenerationPlan plan = planner.plan(memory::resolve_devices(setup.options.devices, false));
-  const pipeline::Report report = pipeline::generation_report(*context.model, plan, limits);
-  context.planner_io.write(context.options, plan.fit.plan, plan.largest(), *plan.deployment);
-  context.observation_files->write(report);
-  return context.summary_of(report);
+  const auto make = [&] {
+    const pipeline::GenerationPlan plan = planner.plan(memory::resolve_devices(setup.options.devices, false));
+    context.planner_io.write(context.options, plan.fit.plan, plan.largest(), *plan.deployment);
+    return pipeline::generation_report(*context.model, plan, limits);
+  };
+  return plan_with_advice(context, make, {});
 }
 
 }  // namespace troupe

@@ -33,6 +33,7 @@ struct Sequence {
   GenerationOptions options;  ///< With a temperature.
   std::uint64_t random_stream;
 
+  int replica = 0;
   std::vector<PageId> pages;
   std::int64_t computed = 0;
   std::int64_t published = 0;                        ///< Its pages that the prefix cache knows of,

@@ -1,14 +1,15 @@
 #include "pipeline/job/job_context.h"
 
-#include <fmt/ranges.h>
-
 #include "base/log.h"
 #include "graph/onnx/onnx.h"
 #include "memory/devices.h"
 #include "model/composed_model.h"
+#include "pipeline/compile/flow/gpu_models.h"
+#include "pipeline/job/plan_advice.h"
 #include "pipeline/job/stage_statistics.h"
 #include "pipeline/plan/node_statistics.h"
 #include "pipeline/plan/profile_file.h"
+#include "pipeline/schedule/replicas.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -29,6 +30,19 @@ modeling::FileGuard checked_files(modeling::FileGuard files, const Model& model,
       .writes("--memory-profile", planning.memory_profile);
   files.writes_model("--annotate", planning.annotate).writes(options.observation).check();
   return files;
+}
+
+/// Gives each GPU with no cap the memory of that kind, which its entries share.
+void assume_memory(const GpuModel& gpu, std::vector<Device>& devices) {
+  if (std::ranges::count(devices, DeviceKind::cuda, &Device::kind) == 0)
+    refuse("--gpu says what kind the GPUs are; list them too, as in --devices cuda:0-7");
+  std::map<std::string, std::size_t> entries;
+  for (const Device& device : devices) ++entries[to_string(device)];
+  for (Device& device : devices) {
+    if (device.kind == DeviceKind::cuda && !device.capacity)
+      device.capacity =
+          Bytes{(gpu.memory - memory::gpu_margin(gpu.memory)).count() / entries[to_string(device)]};
+  }
 }
 
 }  // namespace
@@ -52,10 +66,20 @@ JobContext::JobContext(const Model& described, PipelineOptions given, const Trai
   }
   options.devices = listed_devices(options, membership.or_default(planner_io.saved_devices()));
   planner_io.settle(options, training != nullptr);
+  if (options.replicas < 0) refuse("the number of replicas cannot be {}", options.replicas);
+  if (options.replicas > 1 && !can_replicate(*model))
+    refuse("a model with custom stages can have no replicas, since each stage is one object");
+  if (!options.gpu.empty()) {
+    if (planner_io.hints().profile) refuse("a profile has measured the devices, so leave out --gpu");
+    const GpuModel& gpu = gpu_model(options.gpu);
+    assume_memory(gpu, options.devices);
+    planner_io.assume_gpus(gpu.speed(options.devices.size() > GpuModel::in_one_machine));
+  }
   if (const auto* composed = dynamic_cast<const modeling::ComposedModel*>(model.get())) {
     const std::size_t count =
         options.devices.empty() ? memory::resolve_devices({}, true).size() : options.devices.size();
-    composed->check(count, options.max_shapes, options.outputs);
+    check_replicas(count, std::max(options.replicas, 1));
+    composed->check(count / std::max(options.replicas, 1), options.max_shapes, options.outputs);
   }
   const std::string& title = ModelDefinition::of(described).title;
   observation_files.emplace(options.observation, !title.empty()        ? title
@@ -70,6 +94,12 @@ PlanSummary JobContext::summary_of(const Report& report) const {
                       .cache_tokens = report.generation ? report.generation->cache_tokens : 0,
                       .text = plan_table(report),
                       .notes = planner_io.notes()};
+  if (!planner_io.hints().profile &&
+      std::ranges::count(report.fit.plan.devices, DeviceKind::cuda, &Device::kind) > 0) {
+    summary.text +=
+        fmt::format("\nTimes are simulated from the published speeds of NVIDIA's {}, and are not measured.\n",
+                    (options.gpu.empty() ? default_gpu() : gpu_model(options.gpu)).name);
+  }
   for (int stage = 0; stage < report.fit.plan.stage_count(); ++stage)
     summary.first_nodes.push_back(first_node_of(stage, report.fit.plan, *model));
   return summary;
@@ -102,18 +132,6 @@ void follow_inference(const Model& model, const PipelineOptions& options,
 PipelineOptions without_ranks(PipelineOptions options) {
   options.ranks = nullptr;
   return options;
-}
-
-PlanSummary with_suggestions(const std::function<PlanSummary()>& plan,
-                             const std::function<std::vector<std::string>(const Fit&)>& suggest) {
-  try {
-    return plan();
-  } catch (const PlanDoesNotFit& refusal) {
-    const std::vector<std::string> found = suggest(refusal.closest());
-    if (found.empty()) throw;
-    throw DoesNotFit{fmt::format("{}\nIt would fit:\n  {}", refusal.what(), fmt::join(found, "\n  ")),
-                     refusal.devices()};
-  }
 }
 
 std::string write_profile(const JobContext& context, const std::function<Measurements()>& measure) {

@@ -43,10 +43,6 @@ void follow_inference(const Model& model, const PipelineOptions& options,
 /// The options for planning or measuring, which this process does alone.
 PipelineOptions without_ranks(PipelineOptions options);
 
-/// Gives a PlanDoesNotFit from `plan` the changes that `suggest` finds for the closest plan.
-PlanSummary with_suggestions(const std::function<PlanSummary()>& plan,
-                             const std::function<std::vector<std::string>(const Fit&)>& suggest);
-
 /// Opens the files for a profile, measures, and writes them. It gives the tables for people.
 std::string write_profile(const JobContext& context, const std::function<Measurements()>& measure);
 

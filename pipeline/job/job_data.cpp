@@ -20,6 +20,13 @@ const graph::ModelInput& input_named(const graph::Model& model, std::string_view
   return *found;
 }
 
+bool is_dimension(const graph::Model& model, const std::string& label) {
+  return std::ranges::any_of(model.inputs, [&](const graph::ModelInput& input) {
+    return input.dimensions && !label.empty() &&
+           std::ranges::count(*input.dimensions, label, &graph::ModelInput::Dimension::label) > 0;
+  });
+}
+
 }  // namespace
 
 JobData::JobData(const graph::Model& model, const Dataset& dataset, const std::string& labels) {
@@ -57,22 +64,32 @@ void JobData::add_given(const graph::Model& model, const Dataset& dataset, const
     tensor.origin = "the value from --set";
   }
   for (const auto& [name, shape] : dataset.shapes) {
-    if (name != labels)
+    if (model.find_input(name) == nullptr && is_dimension(model, name)) {
+      if (shape.size() != 1) refuse("--shape gives the dimension {} several sizes", quote(name));
+      dimensions_[name] = shape.front();
+    } else if (name != labels || model.find_input(name) != nullptr) {
       tensors_[name] = shape_only(name, {input_named(model, "--shape", name).element, shape});
+    }
   }
 }
 
 void JobData::add_fixed_shapes(const graph::Model& model) {
-  supply_caches(model, tensors_);
-  const auto is_fixed = [](const graph::ModelInput::Dimension& dimension) {
-    return dimension.size.has_value();
+  const auto is_known = [&](const graph::ModelInput::Dimension& dimension) {
+    return dimension.size || dimensions_.contains(dimension.label);
   };
-  for (const graph::ModelInput& input : model.inputs) {
-    if (!input.dimensions || !std::ranges::all_of(*input.dimensions, is_fixed)) continue;
-    TensorType type{input.element};
-    for (const auto& dimension : *input.dimensions) type.shape.push_back(*dimension.size);
-    tensors_.try_emplace(input.name, shape_only(input.name, type));
-  }
+  const auto add_known = [&] {
+    for (const graph::ModelInput& input : model.inputs) {
+      if (!input.dimensions || !std::ranges::all_of(*input.dimensions, is_known)) continue;
+      TensorType type{input.element};
+      for (const auto& [size, label] : *input.dimensions)
+        type.shape.push_back(size ? *size : dimensions_.at(label));
+      tensors_.try_emplace(input.name, shape_only(input.name, type));
+    }
+  };
+  // A cache takes its rows from the other inputs.
+  if (!dimensions_.empty()) add_known();
+  supply_caches(model, tensors_);
+  add_known();
 }
 
 void JobData::rethrow_explained() const try { throw; } catch (const DoesNotFit&) {

@@ -32,6 +32,7 @@ class JobData {
   [[noreturn]] void rethrow_explained() const;
 
   io::StoredTensors tensors_;
+  std::map<std::string, std::int64_t> dimensions_;
   std::vector<std::string> present_;
   std::vector<std::string> absent_;
 };

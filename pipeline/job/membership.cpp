@@ -37,6 +37,7 @@ std::string text_of(std::optional<double> number) { return number ? fmt::format(
 SharedSettings settings_of_options(const PipelineOptions& options) {
   const Observation& observation = options.observation;
   SharedSettings settings{{"micro_batches", std::to_string(options.micro_batches)},
+                          {"replicas", std::to_string(options.replicas)},
                           {"cuts", in_full(options.cuts)},
                           {"outputs", in_full(options.outputs)},
                           {"whole", in_full(options.whole)},
@@ -105,6 +106,7 @@ Membership::Membership(Part part, const graph::Model& model, const PipelineOptio
   if (!are_several(options.ranks)) return;
 
   group_ = std::make_unique<RankGroup>(options.ranks->group_->progress_thread());
+  group_->set_timeout(options.timeout);
   try {
     SharedSettings settings = settings_of_options(options);
     settings["the job"] = training != nullptr ? "training" : "serving";

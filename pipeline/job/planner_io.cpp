@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "graph/onnx/onnx.h"
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/observe/memory_profile.h"
 #include "pipeline/plan/node_statistics.h"
 #include "pipeline/plan/profile_file.h"
@@ -12,8 +13,9 @@
 namespace troupe::pipeline {
 namespace {
 
-void save_annotated(const graph::Model& model, const Plan& plan, const std::filesystem::path& path) {
+void save_annotated(const graph::Model& model, const Plan& whole, const std::filesystem::path& path) {
   graph::StageAnnotation stages;
+  const Plan plan = replicas_of(whole).front().plan;
   for (graph::Origin node = 0; node < std::ssize(model.nodes); ++node)
     stages.stage_of_node.push_back(plan.stage_of(node));
   for (const Device& device : plan.devices) stages.devices.push_back(to_string(device));
@@ -62,6 +64,9 @@ void PlannerIo::settle(PipelineOptions& options, bool trains) const {
   if (options.devices.size() != plan.devices.size())
     refuse("the plan {} is for {}, not {}", name, counted(plan.devices.size(), "device"),
            options.devices.size());
+  if (options.replicas != 0 && options.replicas != plan.replica_count())
+    refuse("the plan {} has {}; leave out --replicas", name, counted(plan.replica_count(), "replica"));
+  options.replicas = plan.replica_count();
   if (options.micro_batches != 0 && options.micro_batches != saved_->micro_batches)
     refuse("the plan {} has {}; leave out --micro-batches", name,
            counted(saved_->micro_batches, "micro-batch", "micro-batches"));
@@ -70,7 +75,9 @@ void PlannerIo::settle(PipelineOptions& options, bool trains) const {
            to_string(saved_->precision));
   for (const std::string& cut : options.cuts) {
     const auto starts_there = [&](const Plan::Stage& stage) {
-      return stage.first_node < std::ssize(model_.nodes) && model_.nodes[stage.first_node].name == cut;
+      if (stage.first_node == std::ssize(model_.nodes)) return false;
+      const graph::ModelNode& node = model_.nodes[stage.first_node];
+      return node.name == cut || (node.module_path + '.').starts_with(cut + '.');
     };
     if (std::ranges::none_of(plan.stages, starts_there))
       refuse("the plan {} has no cut at {}; leave out --cut", name, quote(cut));

@@ -17,6 +17,7 @@ class PlannerIo : Immovable {
   PlannerIo(PlanningFiles files, const graph::Model& model);
 
   const PlannerHints& hints() const { return hints_; }
+  void assume_gpus(const Speed& speed) { hints_.gpu = speed; }
   const std::string& notes() const { return notes_; }
   std::vector<Device> saved_devices() const { return saved_ ? saved_->plan.devices : std::vector<Device>{}; }
   bool writes_any() const { return plan_file_ || memory_file_ || !files_.annotate.empty(); }

@@ -4,7 +4,7 @@ namespace troupe::pipeline {
 
 std::string first_node_of(int stage, const Plan& plan, const graph::Model& model) {
   const graph::Origin first = plan.stages[stage].first_node;
-  return first == std::ssize(model.nodes) || plan.stage_of(first) != stage ? "" : model.nodes[first].name;
+  return first == plan.end_of(stage, model.nodes.size()) ? "" : model.nodes[first].name;
 }
 
 std::vector<StageStatistics> stage_statistics(const Statistics& statistics, const graph::Model& model) {

@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "base/lists.h"
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/observe/usage.h"
-#include "pipeline/schedule/generators.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -123,10 +123,8 @@ Chart measured_chart(std::span<const Span* const> spans) {
 
 Chart predicted_chart(const Plan& plan, std::span<const SharedProgram> programs) {
   const SharedProgram update = is_update(*programs.back()) ? programs.back() : nullptr;
-  const Schedule schedule =
-      update ? plan.schedule
-             : inference_schedule(plan.schedule.rank_of_stage, static_cast<int>(programs.size()));
-  const Costs costs = costs_of(*programs.front(), plan);
+  const Schedule schedule = update ? plan.schedule : inference_schedule(plan, programs);
+  const Costs costs = costs_of(programs.first(programs.size() - (update ? 1 : 0)), plan);
   const Timeline timeline = simulate(schedule, costs);
 
   const auto shared_plan = std::make_shared<const Plan>(plan);

@@ -30,6 +30,7 @@ Finding uneven_stages(const Chart& chart, const Schedule& schedule, std::span<co
 
 /// Another kind that places the stages in the same way, if it would be clearly faster with these times.
 std::string better_schedule(const Schedule& schedule, const Costs& costs, double makespan) {
+  if (schedule.replica_count > 1) return "";
   std::string name;
   double best = makespan * (1 - share_min);
   for (const Schedule& other : generate_for_placement(schedule.rank_of_stage, schedule.micro_batch_count)) {

@@ -3,9 +3,9 @@
 
 #include "base/lists.h"
 #include "page_template.h"
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/observe/findings.h"
 #include "pipeline/plan/json_file.h"
-#include "pipeline/schedule/generators.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -51,10 +51,14 @@ PageData findings_data(const Chart& chart, const Schedule& schedule, std::span<c
 }
 
 void add_layout(const Report& report, const Plan& plan, const Chart& chart, PageData& data) {
+  const bool is_reported = plan == report.fit.plan;
   for (std::size_t rank = 0; const std::string& name : device_names(plan)) {
     PageData& device = data["devices"][rank] = {
         {"name", name}, {"capacity", plan.devices[rank].capacity.value_or(Bytes{}).count()}};
-    if (plan == report.fit.plan) device["reserved"] = report.fit.memory[rank].total().count();
+    if (is_reported) device["reserved"] = report.fit.memory[rank].total().count();
+    for (const memory::Use use : memory::all_uses) {
+      if (is_reported) device["uses"][to_string(use)] = report.fit.memory[rank][use].count();
+    }
     ++rank;
   }
   const Costs costs = chart.mean_costs(plan.stage_count());
@@ -67,13 +71,15 @@ void add_layout(const Report& report, const Plan& plan, const Chart& chart, Page
                                                {"recompute", to_string(plan.stages[index].recomputation)},
                                                {"forward", costs.stages[index].forward},
                                                {"backward", costs.stages[index].time_of(Pass::backward)}};
-    if (plan == report.fit.plan) stage["weights"] = report.weight_bytes[index].count();
+    if (is_reported && !report.weight_bytes.empty()) stage["weights"] = report.weight_bytes[index].count();
+    if (const std::vector<std::string> modules = report.modules_of(plan, index); !modules.empty())
+      stage["modules"] = {modules.front(), modules.back()};
   }
 }
 
 void add_history(const Report& report, PageData& data) {
   constexpr std::array reasons{"a capacity changed", "the devices changed", "a larger shape came",
-                               "a device slowed down"};
+                               "a device slowed down", "a device was lost"};
   for (const Rebalance& rebalance :
        report.measured ? report.measured->rebalances : std::vector<Rebalance>{}) {
     data["rebalances"].push_back({{"step", rebalance.step},
@@ -96,8 +102,10 @@ std::vector<SharedProgram> programs_behind(std::span<const Span* const> spans) {
   for (const Span* span : spans) {
     if (span->kind != Command::Kind::run) continue;
     if (!span->task().pass) update = span->program;
-    if (span->task().pass == Pass::forward && span->stage() == 0) programs.push_back(span->program);
+    if (span->task().pass == Pass::forward && span->stage() == span->program->first_stage())
+      programs.push_back(span->program);
   }
+  std::ranges::stable_sort(programs, {}, &Program::first_stage);
   if (update) programs.push_back(update);
   return programs;
 }
@@ -112,9 +120,21 @@ std::string filled_template(const PageData& data) {
   return page.replace(page.find(mark), mark.size(), text);
 }
 
+/// It shows the memory and the cuts alone.
+std::string page_of_refusal(const Report& report, std::string_view title) {
+  const Chart nothing{std::vector<Chart::Row>(report.fit.plan.devices.size())};
+  PageData data{{"title", title},
+                {"kind", "refusal"},
+                {"microBatches", report.micro_batches},
+                {"predicted", chart_data(nothing)}};
+  add_layout(report, report.fit.plan, nothing, data);
+  return filled_template(data);
+}
+
 }  // namespace
 
 std::string to_html(const Report& report, const Recording& recording, std::string_view title) {
+  if (report.programs.empty()) return page_of_refusal(report, title);
   std::vector<const Span*> spans = typical_spans(recording);
   std::vector<SharedProgram> programs = programs_behind(spans);
   if (programs.empty()) {
@@ -124,9 +144,7 @@ std::string to_html(const Report& report, const Recording& recording, std::strin
   }
   const Plan& plan = spans.empty() ? report.fit.plan : *spans.front()->plan;
   const bool trains = report.training.has_value();
-  const Schedule schedule =
-      trains ? plan.schedule
-             : inference_schedule(plan.schedule.rank_of_stage, static_cast<int>(programs.size()));
+  const Schedule schedule = trains ? plan.schedule : inference_schedule(plan, programs);
   const Chart predicted = predicted_chart(plan, programs);
   const Chart shown = spans.empty() ? predicted : measured_chart(spans);
 
@@ -136,6 +154,7 @@ std::string to_html(const Report& report, const Recording& recording, std::strin
                                              : "inference"},
                 {"schedule", trains ? schedule.name : ""},
                 {"microBatches", schedule.micro_batch_count},
+                {"replicas", plan.replica_count()},
                 {"predicted", chart_data(predicted)},
                 {"findings", findings_data(shown, schedule, device_names(plan))}};
   if (!spans.empty()) {

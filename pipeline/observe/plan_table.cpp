@@ -57,10 +57,12 @@ std::string plan_table(const Report& report) {
                        counted(generation->cache_tokens, "token"), counted(generation->sequences, "sequence"),
                        generation->context, stages_table(report), memory_table(report.fit, false));
   }
+  const int replicas = report.fit.plan.replica_count();
   return fmt::format(
-      "{}{}, about {:.3g} s {}\n\n{}\n{}",
+      "{}{}{}, about {:.3g} s {}\n\n{}\n{}",
       report.training ? fmt::format("Schedule {}, ", printable(report.fit.plan.schedule.name)) : "",
-      counted(report.micro_batches, "micro-batch", "micro-batches"), report.fit.seconds,
+      counted(report.micro_batches, "micro-batch", "micro-batches"),
+      replicas > 1 ? fmt::format(" over {} replicas", replicas) : "", report.fit.seconds,
       report.training ? "a step" : "in all", stages_table(report), memory_table(report.fit, true));
 }
 

@@ -1,12 +1,14 @@
 #include "pipeline/observe/report.h"
 
+#include <fmt/ranges.h>
+
 #include "pipeline/plan/json_file.h"
 
 namespace troupe::pipeline {
 namespace {
 
 std::string_view name_of(Rebalance::Reason reason) {
-  constexpr std::array names{"capacity", "devices", "shape", "slowdown"};
+  constexpr std::array names{"capacity", "devices", "shape", "slowdown", "device_lost"};
   return names.at(static_cast<std::size_t>(reason));
 }
 
@@ -21,6 +23,11 @@ Report::Report(const graph::Model& described, Fit planned, const std::set<StateT
   for (const StateTensor& tensor : state) {
     if (tensor.key.kind == StateKey::Kind::weight) weight_bytes[tensor.stage] += tensor.type.bytes();
   }
+}
+
+Report::Report(const graph::Model& described, Fit closest)
+    : model(&described), fit(std::move(closest)), micro_batches(fit.plan.schedule.micro_batch_count) {
+  if (fit.plan.schedule.has_backward()) training = Training{};
 }
 
 void Report::measure(double seconds, std::span<const StageReport> stages, std::vector<Rebalance> rebalances) {
@@ -45,12 +52,24 @@ void Report::measure(double seconds, std::span<const StageReport> stages, std::v
 }
 
 std::span<const graph::ModelNode> Report::nodes_of(const Plan& plan, int stage) const {
-  const std::vector<Plan::Stage>& stages = plan.stages;
-  const std::size_t end = stage + 1 < std::ssize(stages) ? stages[stage + 1].first_node : model->nodes.size();
-  return std::span{model->nodes}.first(end).subspan(stages[stage].first_node);
+  return std::span{model->nodes}
+      .first(plan.end_of(stage, model->nodes.size()))
+      .subspan(plan.stages[stage].first_node);
+}
+
+std::vector<std::string> Report::modules_of(const Plan& plan, int stage) const {
+  std::vector<std::string> paths;
+  for (const graph::ModelNode& node : nodes_of(plan, stage)) {
+    if (!node.module_path.empty() && (paths.empty() || paths.back() != node.module_path))
+      paths.push_back(node.module_path);
+  }
+  return paths;
 }
 
 std::string describe(const Rebalance& rebalance, std::string_view unit) {
+  if (!rebalance.lost.empty())
+    return fmt::format("Lost {}, and went on from {} {} after {:.3g} s.", fmt::join(rebalance.lost, " and "),
+                       unit, rebalance.step, rebalance.pause.count());
   return fmt::format("Rebalanced ({}) at {} {}: moved {} in a pause of {:.3g} s.", name_of(rebalance.reason),
                      unit, rebalance.step, to_string(rebalance.moved), rebalance.pause.count());
 }
@@ -61,6 +80,8 @@ std::string to_json(const Report& report) {
   Json json{{"format", 1}};
   if (report.training) json["schedule"] = plan.schedule.name;
   json["micro_batches"] = report.micro_batches;
+  json["replicas"] = plan.replica_count();
+  json["fits"] = report.fit.fits();
   if (report.measured) json["seconds"] = report.measured->seconds;
   json["predicted_step_seconds"] = report.fit.seconds;
   for (std::size_t rank = 0; rank < plan.devices.size(); ++rank) {
@@ -83,8 +104,10 @@ std::string to_json(const Report& report) {
   }
   for (int index = 0; index < plan.stage_count(); ++index) {
     Json& stage = json["stages"][index] = {{"device", plan.rank_of(index)},
+                                           {"replica", plan.schedule.replica_of(index)},
                                            {"nodes", Json::array()},
-                                           {"weight_bytes", report.weight_bytes[index].count()}};
+                                           {"modules", report.modules_of(plan, index)}};
+    if (!report.weight_bytes.empty()) stage["weight_bytes"] = report.weight_bytes[index].count();
     for (const graph::ModelNode& node : report.nodes_of(plan, index)) stage["nodes"].push_back(node.name);
     if (report.training) stage["recompute"] = to_string(plan.stages[index].recomputation);
   }
@@ -119,6 +142,7 @@ std::string to_json(const Report& report) {
                             {"reason", name_of(rebalance.reason)},
                             {"moved_bytes", rebalance.moved.count()},
                             {"pause_seconds", rebalance.pause.count()}});
+      if (!rebalance.lost.empty()) rebalances.back()["lost"] = rebalance.lost;
     }
   }
   return json_file::dump(json, 1) + "\n";

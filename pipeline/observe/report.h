@@ -41,7 +41,7 @@ struct Report {
   const graph::Model* model = nullptr;
   Fit fit;
   std::int64_t micro_batches = 1;
-  std::vector<Bytes> weight_bytes;      ///< By stage.
+  std::vector<Bytes> weight_bytes;      ///< By stage, if it fits.
   std::vector<SharedProgram> programs;  ///< For the page: each micro-batch's, and then any update's.
   std::optional<Measured> measured;
   std::optional<Training> training;
@@ -50,12 +50,15 @@ struct Report {
   Report(const graph::Model& described, Fit planned, const std::set<StateTensor>& state,
          std::int64_t micro_batch_count);
 
+  /// Of a plan that does not fit, and so has no programs.
+  Report(const graph::Model& described, Fit closest);
+
   /// Of serving this executable.
   Report(const graph::Model& described, Fit planned, const std::set<StateTensor>& state,
          const Executable& executable)
       : Report(described, std::move(planned), state, executable.batch_split.count()) {
     for (std::int64_t index = 0; index < micro_batches; ++index)
-      programs.push_back(executable.program_of(index));
+      programs.push_back(executable.program_of(index, executable.replica_of(index)));
   }
 
   /// Called as the work ends. The stages are those of this report's plan.
@@ -63,6 +66,9 @@ struct Report {
 
   /// The model's nodes that a stage of a plan has.
   std::span<const graph::ModelNode> nodes_of(const Plan& plan, int stage) const;
+
+  /// Their modules' paths, in the order in which they run.
+  std::vector<std::string> modules_of(const Plan& plan, int stage) const;
 };
 
 /// The format that `--report` writes.

@@ -126,7 +126,9 @@ class TraceWriter {
     std::set<graph::Origin> launched;
     for (const Span::Node& node : span.nodes) launched.insert(node.origin);
     for (const graph::Signature& signature : span.program->notes->signatures) {
-      if (span.plan->stage_of(signature.origin) != span.stage() || launched.contains(signature.origin))
+      if (signature.origin < span.plan->stages[span.stage()].first_node ||
+          signature.origin >= span.plan->end_of(span.stage(), model_.nodes.size()) ||
+          launched.contains(signature.origin))
         continue;
       const auto next = std::ranges::find_if(
           span.nodes, [&](const Span::Node& node) { return node.origin > signature.origin; });

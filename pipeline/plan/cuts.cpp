@@ -110,6 +110,11 @@ class CutSearch::Range {
     return held_bytes(room, recomputation, 0);
   }
 
+  /// A higher floor, for a range that grows only towards the model's end.
+  double least_bytes_from_here(const Room& room, Recomputation recomputation) const {
+    return held_bytes(room, recomputation, sums_.received);
+  }
+
   double bytes(const Room& room, Recomputation recomputation) const {
     const double scratch =
         std::max(sums_.workspace, sums_.operands - sums_.received - sums_.sent - saved(recomputation));
@@ -202,10 +207,9 @@ struct CutSearch::LeastTime {
     return range.compute_seconds(room, chosen) + range.transfer_seconds(room);
   }
 
-  static double floor(const Range& range, const Room& room) {
-    const Recomputation least = range.needed(room, &Range::least_bytes);
-    return range.least_bytes(room, least) > room.budget_bytes ? unbounded
-                                                              : range.compute_seconds(room, least);
+  static double floor(const Range& range, const Room& room, Range::Measure bytes) {
+    const Recomputation least = range.needed(room, bytes);
+    return (range.*bytes)(room, least) > room.budget_bytes ? unbounded : range.compute_seconds(room, least);
   }
 };
 
@@ -218,9 +222,8 @@ struct CutSearch::LeastMemory {
     return range.bytes(room, choose(range, room)) / std::max(room.budget_bytes, 1.0);
   }
 
-  static double floor(const Range& range, const Room& room) {
-    return range.least_bytes(room, range.leanest(room, &Range::least_bytes)) /
-           std::max(room.budget_bytes, 1.0);
+  static double floor(const Range& range, const Room& room, Range::Measure bytes) {
+    return (range.*bytes)(room, range.leanest(room, bytes)) / std::max(room.budget_bytes, 1.0);
   }
 };
 
@@ -249,7 +252,7 @@ void CutSearch::add_operations(const Dataflow& flow, const Options& options) {
     const auto [entry, added] = state.try_emplace(key, buffer);
     if (added) {
       const bool owner = key.kind == StateKey::Kind::gradient && owned.insert(key.parameter).second;
-      const int extras = options.moment_count + (read.contains({.parameter = key.parameter}) ? 0 : 1);
+      const double extras = options.moment_count + (read.contains({.parameter = key.parameter}) ? 0 : 1);
       values_[buffer] = {amount(flow.buffers[buffer].size) * (owner ? 1 + extras : 1), -1, true};
     }
     return entry->second;
@@ -327,7 +330,8 @@ std::vector<int> CutSearch::earliest_starts(std::span<const Room> rooms, double 
   for (std::size_t stage = rooms.size(); stage-- > 0;) {
     for (range.restart(0); first > 0;) {
       range.extend(groups_[first - 1]);
-      if (Goal::floor(range, rooms[stage]) > bound || groups_[--first].starts_stage) break;
+      if (Goal::floor(range, rooms[stage], &Range::least_bytes) > bound || groups_[--first].starts_stage)
+        break;
     }
     starts[stage] = first;
   }
@@ -366,7 +370,7 @@ std::optional<std::vector<CutSearch::Stage>> CutSearch::solve(std::span<const Ro
       std::erase_if(open, [&](std::size_t stage) {
         if (groups_[last].pinned_rank.value_or(rooms[stage].rank) != rooms[stage].rank) return true;
         const double cost = Goal::cost(range, rooms[stage]);
-        if (cost > bound) return Goal::floor(range, rooms[stage]) > bound;
+        if (cost > bound) return Goal::floor(range, rooms[stage], &Range::least_bytes_from_here) > bound;
         const auto [worst, squares] = best[first][stage].worst_and_squares;
         const std::pair with_this{std::max(worst, cost), squares + cost * cost};
         Best& after = best[last + 1][stage + 1];
@@ -400,7 +404,7 @@ std::optional<std::vector<CutSearch::Stage>> CutSearch::optimize(std::span<const
     const double middle = std::sqrt(too_tight * allowed);
     (earliest_starts<Goal>(rooms, middle).front() > 0 ? too_tight : allowed) = middle;
   }
-  for (const double slack : {1.05, 1.25, 2.0}) {
+  for (const double slack : {1.05, 1.25, 2.0, 4.0, 8.0, 16.0}) {
     if (auto stages = solve<Goal>(rooms, allowed * slack)) return stages;
   }
   return solve<Goal>(rooms, loosest);

@@ -41,8 +41,8 @@ class CutSearch {
 
   struct Options {
     graph::Origin node_count = 0;
-    std::vector<graph::Origin> required;  ///< Each of these starts a stage.
-    int moment_count = 0;
+    std::vector<graph::Origin> required;      ///< Each of these starts a stage.
+    double moment_count = 0;                  ///< Replicas hold a share each.
     Device device;                            ///< Whose workspace sizes stand for all.
     std::span<const graph::ModelNode> nodes;  ///< For their pins.
   };

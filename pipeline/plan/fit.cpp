@@ -5,6 +5,9 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
+#include "base/text.h"
+#include "pipeline/compile/layout/replicas.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -74,6 +77,17 @@ double Fit::load() const {
 
 bool Fit::fits() const { return load() <= 1; }
 
+bool Fit::could_hold_its_state(int copies) const {
+  using enum memory::Use;
+  Bytes needed;
+  Bytes offered;
+  for (auto device = plan.devices.begin(); const memory::Footprint& own : memory) {
+    needed += (own[weights] + own[gradients]) * copies + own[optimizer_state];
+    offered += *device++->capacity;
+  }
+  return needed <= offered;
+}
+
 std::vector<DeviceMemory> Fit::needs() const {
   std::vector<DeviceMemory> result(memory.size());
   for (std::size_t rank = 0; rank < memory.size(); ++rank)
@@ -96,15 +110,38 @@ bool Fit::is_better_than(const Fit& other) const {
   return fits() && other.fits() ? seconds < other.seconds : load() < other.load();
 }
 
+Fit side_by_side(std::span<const Fit> fits) {
+  Fit whole{side_by_side(transformed(fits, &Fit::plan))};
+  for (const Fit& own : fits) {
+    whole.memory.insert(whole.memory.end(), own.memory.begin(), own.memory.end());
+    whole.busy_seconds.insert(whole.busy_seconds.end(), own.busy_seconds.begin(), own.busy_seconds.end());
+    whole.seconds = std::max(whole.seconds, own.seconds);
+  }
+  return whole;
+}
+
 void refuse_as_too_large(const Fit& fit, std::string_view subject, std::string_view suggestions) {
-  Bytes needed;
+  constexpr std::size_t listed_max = 8;
+  memory::Footprint all;
   Bytes offered;
+  std::vector<std::size_t> ranks;
+  for (const memory::Footprint& footprint : fit.memory) {
+    all += footprint;
+    offered += *fit.plan.devices[ranks.emplace_back(ranks.size())].capacity;
+  }
+  const Bytes needed = all.total();
   std::string by_device;
-  for (std::size_t rank = 0; rank < fit.memory.size(); ++rank) {
+  if (ranks.size() > listed_max) {
+    by_device = fmt::format("\n  the {} need {}, and these are the fullest:", counted(ranks.size(), "device"),
+                            to_string(all));
+    std::ranges::stable_sort(ranks, std::greater{}, [&](std::size_t rank) {
+      return static_cast<double>(fit.memory[rank].total().count()) / capacity_of(fit.plan.devices[rank]);
+    });
+    ranks.resize(listed_max / 2);
+  }
+  for (const std::size_t rank : ranks) {
     const Device& device = fit.plan.devices[rank];
     const Bytes total = fit.memory[rank].total();
-    needed += total;
-    offered += *device.capacity;
     by_device += fmt::format("\n  device {} ({}) offers {} and needs {}", rank, to_string(device),
                              to_string(*device.capacity), to_string(fit.memory[rank]));
     if (total > *device.capacity)

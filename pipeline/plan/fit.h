@@ -20,6 +20,10 @@ struct Fit {
   double load() const;
   bool fits() const;
 
+  /// Whether all devices together could hold the weights and what the optimizer needs, with the weights and
+  /// their gradients there `copies` times.
+  bool could_hold_its_state(int copies = 1) const;
+
   std::vector<DeviceMemory> needs() const;
 
   /// What the devices lack, in all.
@@ -31,6 +35,9 @@ struct Fit {
   /// One that fits beats one that does not. Then the faster wins, or else the one that comes closer.
   bool is_better_than(const Fit& other) const;
 };
+
+/// Of replicas.
+Fit side_by_side(std::span<const Fit> fits);
 
 /// No plan fits.
 class PlanDoesNotFit : public DoesNotFit {

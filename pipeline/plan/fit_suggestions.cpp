@@ -7,6 +7,25 @@
 namespace troupe::pipeline {
 namespace {
 
+/// Each trial plans anew, which beyond this would keep the user from the refusal for more than a few seconds.
+bool is_slow_to_plan(const graph::Model& model, const Fit& closest) {
+  return model.nodes.size() * closest.plan.devices.size() > 30'000;
+}
+
+/// For such a job: what the closest plan itself shows.
+std::vector<std::string> untried_suggestions(const Fit& closest) {
+  Bytes needed;
+  for (const memory::Footprint& own : closest.memory) needed += own.total();
+  const Bytes fullest = std::ranges::max(closest.memory, {}, &memory::Footprint::total).total();
+  const Bytes largest =
+      std::max(*std::ranges::max(closest.plan.devices, {}, &Device::capacity).capacity, Bytes{1});
+  std::vector found{fmt::format("with {}MiB on each device", divide_up(fullest.count(), (1_MiB).count()))};
+  if (const std::size_t count = divide_up(needed.count(), largest.count()); count > closest.memory.size())
+    found.push_back(
+        fmt::format("perhaps on {} devices of {}, which have that much in all", count, to_string(largest)));
+  return found;
+}
+
 /// Tries changes to `Choices`, which has devices, micro-batches and cuts.
 template <class Choices>
 class SuggestionFinder {
@@ -62,10 +81,12 @@ class SuggestionFinder {
   void try_more_devices(const Fit& closest) {
     constexpr int attempts_max = 4;
     const auto largest = std::ranges::max_element(given_.devices, {}, &Device::capacity);
+    const auto unit = static_cast<std::size_t>(closest.plan.replica_count());
     std::size_t added =
         divide_up(closest.missing().count(), std::max<std::size_t>(largest->capacity->count(), 1));
     for (int tried = 0; tried < attempts_max && added <= 16 * given_.devices.size();
          ++tried, added += added / 2 + 1) {
+      added = divide_up(added, unit) * unit;
       if (!attempt([&](Choices& choices) { choices.devices.insert(choices.devices.end(), added, *largest); }))
         continue;
       suggestions_.push_back(fmt::format("with {} like device {}", counted(added, "more device"),
@@ -83,6 +104,7 @@ class SuggestionFinder {
 
 std::vector<std::string> training_suggestions(const Objective& objective, const Examples& examples,
                                               const TrainingChoices& choices, const Fit& closest) {
+  if (is_slow_to_plan(objective.model(), closest)) return untried_suggestions(closest);
   SuggestionFinder<TrainingChoices> finder{
       choices, [&](const TrainingChoices& changed) {
         return std::ssize(plan_training(objective, examples, nullptr, changed).step.rows);
@@ -106,6 +128,7 @@ std::vector<std::string> training_suggestions(const Objective& objective, const 
 std::vector<std::string> serving_suggestions(const std::shared_ptr<const graph::Model>& model,
                                              const PipelineOptions& options, const io::StoredTensors& example,
                                              const PlannerHints& hints, const Fit& closest) {
+  if (is_slow_to_plan(*model, closest)) return untried_suggestions(closest);
   SuggestionFinder<PipelineOptions> finder{
       options, [&](const PipelineOptions& changed) {
         return ServingPlanner{model, changed, example, hints}.latest_executable().batch_split.count();

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "kernels/pages.h"
 #include "pipeline/compile/flow/precision.h"
+#include "pipeline/compile/layout/replicas.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -68,8 +69,8 @@ std::int64_t room_for_pages(const Fit& fit, const std::set<StateTensor>& state, 
 
 }  // namespace
 
-int GenerationPlan::busy_stage_count() const {
-  return static_cast<int>(std::ranges::count_if(largest().programs.front()->tasks,
+int GenerationPlan::busy_stage_count(int replica) const {
+  return static_cast<int>(std::ranges::count_if(largest().program_of(0, replica)->tasks,
                                                 [](const Task& task) { return !task.instructions.empty(); }));
 }
 
@@ -79,6 +80,7 @@ struct GenerationPlanner::Search {
   std::int64_t context = 0;
   bool is_context_required = true;
 
+  int replicas() const { return std::max(options.replicas, 1); }
   std::int64_t context_pages() const { return divide_up(context, page_tokens); }
 };
 
@@ -119,13 +121,13 @@ GenerationPlan GenerationPlanner::plan(std::vector<Device> devices) const {
   return chosen;
 }
 
-GenerationPlan GenerationPlanner::successor(const GenerationPlan& present, std::vector<Device> devices,
-                                            std::vector<double> slowdowns) const {
+GenerationPlan GenerationPlanner::successor(const GenerationPlan& present, const Allotment& allotment) const {
   Search search{options_, hints_, present.context};
-  search.options.devices = std::move(devices);
+  search.options.devices = allotment.devices;
+  search.options.replicas = allotment.replicas;
   search.options.cuts.clear();
   search.hints.stages.clear();
-  search.hints.slowdowns = std::move(slowdowns);
+  search.hints.slowdowns = allotment.slowdowns;
   return plan(search);
 }
 
@@ -135,7 +137,8 @@ GenerationPlan GenerationPlanner::plan(const Search& search) const {
   const std::int64_t most = std::min<std::int64_t>(
       has_host ? 128 : 512, std::max(limits_.max_sequences * search.context, batch_tokens_min));
   for (std::int64_t tokens = limits_.batch_tokens > 0 ? limits_.batch_tokens : most;; tokens /= 2) {
-    const BatchShapes shapes{tokens, limits_.max_sequences, std::ssize(devices)};
+    const BatchShapes shapes{tokens, limits_.max_sequences,
+                             divide_up<std::int64_t>(std::ssize(devices), search.replicas())};
     const bool is_last = limits_.batch_tokens > 0 || tokens / 2 < batch_tokens_min;
     const Fit fit = choose_cuts(search, shapes);
     if (!fit.fits() && !is_last) continue;
@@ -171,8 +174,8 @@ Fit GenerationPlanner::choose_cuts(const Search& search, const BatchShapes& shap
   std::int64_t room = 0;
   for (const Device& device : search.options.devices)
     room += static_cast<std::int64_t>(device.capacity->count() / std::max<std::size_t>(page.count(), 1));
-  for (std::int64_t pages = std::min(pages_wanted(), room); pages > search.context_pages();
-       pages = pages * 3 / 4) {
+  for (std::int64_t pages = std::min(pages_wanted(), room / search.replicas());
+       pages > search.context_pages(); pages = pages * 3 / 4) {
     if (std::optional<Fit> fit = fit_pages(search, shapes, pages, true); fit && fit->fits())
       return *std::move(fit);
   }
@@ -220,7 +223,11 @@ Executable GenerationPlanner::compile(graph::BatchShape shape, std::int64_t page
 }
 
 double GenerationPlanner::predict_seconds(const Plan& plan, const BatchShapes& shapes) const {
-  return slowest_stage_seconds(flow_of(usual_shape(shapes), 1), plan);
+  const Dataflow flow = flow_of(usual_shape(shapes), 1);
+  double slowest = 0;
+  for (const Replica& replica : replicas_of(plan))
+    slowest = std::max(slowest, slowest_stage_seconds(flow, replica.plan));
+  return slowest;
 }
 
 std::vector<CompileRequest> GenerationPlanner::compile_requests(const GenerationPlan& plan) const {

@@ -11,15 +11,15 @@ namespace troupe::pipeline {
 struct GenerationPlan {
   Fit fit;
   BatchShapes shapes;
-  std::int64_t page_count = 0;
-  std::int64_t context = 0;  ///< The decoder's, or less if the pages cannot hold that.
+  std::int64_t page_count = 0;  ///< Of each replica.
+  std::int64_t context = 0;     ///< The decoder's, or less if the pages cannot hold that.
   std::map<graph::BatchShape, std::shared_ptr<const Executable>> executables;
   std::shared_ptr<const Deployment> deployment;
 
   const Executable& largest() const { return *executables.at(shapes.largest()); }
 
-  /// Those that compute anything.
-  int busy_stage_count() const;
+  /// Those of a replica that compute anything.
+  int busy_stage_count(int replica) const;
 };
 
 /// How much of a context the caller insists on.
@@ -48,8 +48,7 @@ class GenerationPlanner {
   GenerationPlan plan(std::vector<Device> devices) const;
 
   /// Likewise, to take the place of `present`, whose context it keeps.
-  GenerationPlan successor(const GenerationPlan& present, std::vector<Device> devices,
-                           std::vector<double> slowdowns) const;
+  GenerationPlan successor(const GenerationPlan& present, const Allotment& allotment) const;
 
   /// The slowest stage's time for a usual micro-batch.
   double predict_seconds(const Plan& plan, const BatchShapes& shapes) const;

@@ -52,6 +52,21 @@ std::vector<std::int64_t> crossing_bytes(const Dataflow& flow, Origin node_count
   return bytes;
 }
 
+/// A node, or else the first that a module computes with. An exporter may put a module's constants far
+/// earlier.
+Origin node_named(const graph::Model& model, const Dataflow& flow, const std::string& name) {
+  const auto found = std::ranges::find(model.nodes, name, &graph::ModelNode::name);
+  if (found != model.nodes.end()) return static_cast<Origin>(found - model.nodes.begin());
+  const std::vector<Origin> possible = possible_cuts(flow, static_cast<Origin>(model.nodes.size()));
+  for (const Dataflow::Operation& operation : flow.operations) {
+    if (operation.floating || operation.backward || operation.origin >= std::ssize(model.nodes)) continue;
+    if ((model.nodes[operation.origin].module_path + '.').starts_with(name + '.') && !name.empty())
+      return possible[operation.origin];
+  }
+  refuse("cannot cut at {}: the model has no such node or module; `troupe plan --report` lists their names",
+         quote(name));
+}
+
 }  // namespace
 
 Origin settle_cut(const graph::Model& model, const Dataflow& flow, Origin node) {
@@ -68,12 +83,7 @@ std::vector<Origin> find_cuts(const graph::Model& model, const Dataflow& flow,
                               std::span<const std::string> names, int stage_count) {
   std::set<Origin> cuts;
   for (const std::string& name : names) {
-    const auto found = std::ranges::find(model.nodes, name, &graph::ModelNode::name);
-    if (found == model.nodes.end()) {
-      refuse("cannot cut at {}: the model has no such node; `troupe plan --report` lists their names",
-             quote(name));
-    }
-    cuts.insert(settle_cut(model, flow, static_cast<Origin>(found - model.nodes.begin())));
+    cuts.insert(settle_cut(model, flow, node_named(model, flow, name)));
   }
   if (names.empty() && std::ssize(model.cuts) >= stage_count) {
     log::warning("the model is annotated with {} stages and the devices hold {}, so troupe chooses the cuts",

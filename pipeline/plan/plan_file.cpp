@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/plan/json_file.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/schedule/generators.h"
@@ -11,7 +12,8 @@ namespace {
 
 using json_file::Json;
 
-constexpr int plan_format = 1;
+/// Only a plan with replicas needs the second, so older releases still read the others.
+constexpr int plan_format = 2;
 
 /// Whether its name and size say all there is to it.
 bool is_published(const Schedule& schedule) {
@@ -91,11 +93,39 @@ void read_stages(const Json::array_t& entries, const graph::Model& model, Plan& 
   }
 }
 
-}  // namespace
+Plan read_pipeline(const Json& json, const graph::Model& model, int micro_batches) {
+  Plan plan{read_devices(json)};
+  const Json::array_t& stages = json_file::list(json, "stages");
+  const auto ranks = static_cast<int>(plan.devices.size());
+  plan.schedule = read_schedule(json, {ranks, micro_batches, static_cast<int>(stages.size()) / ranks});
+  read_stages(stages, model, plan);
+  return plan;
+}
 
-std::string to_json(const SavedPlan& saved, const graph::Model& model) {
+int micro_batches_in(const Json& json) {
+  return static_cast<int>(json_file::integer(json, "micro_batches", 1, std::numeric_limits<int>::max()));
+}
+
+Plan read_replicas(const Json& json, const graph::Model& model) {
+  allow_only(json, {"troupe", "format", "node_count", "micro_batches", "precision", "replicas"});
+  std::vector<Plan> plans;
+  for (const Json& entry : json_file::list(json, "replicas")) {
+    allow_only(entry, {"devices", "micro_batches", "schedule", "stages", "actions"});
+    plans.push_back(read_pipeline(entry, model, micro_batches_in(entry)));
+    if (plans.back().devices.size() != plans.front().devices.size() ||
+        plans.back().schedule.has_backward() != plans.front().schedule.has_backward())
+      refuse("its replicas must have equally many devices, and all or none a schedule");
+  }
+  if (plans.empty()) refuse("it has no replicas");
+  Plan whole = side_by_side(plans);
+  if (whole.schedule.has_backward() && whole.schedule.micro_batch_count != micro_batches_in(json))
+    refuse("its replicas have {} micro-batches in all, not {}", whole.schedule.micro_batch_count,
+           micro_batches_in(json));
+  return whole;
+}
+
+void write_pipeline(const SavedPlan& saved, const graph::Model& model, Json& json) {
   const Plan& plan = saved.plan;
-  Json json{{"troupe", "plan"}, {"format", plan_format}, {"node_count", model.nodes.size()}};
   for (const Device& device : plan.devices) {
     Json& entry = json["devices"].emplace_back(Json{{"name", to_string(device)}});
     if (device.capacity) entry["capacity_bytes"] = device.capacity->count();
@@ -115,6 +145,23 @@ std::string to_json(const SavedPlan& saved, const graph::Model& model) {
     const std::string rows = to_csv(plan.schedule);
     for (const std::string_view row : split(trim(rows), '\n')) json["actions"].push_back(trim(row));
   }
+}
+
+}  // namespace
+
+std::string to_json(const SavedPlan& saved, const graph::Model& model) {
+  const bool is_replicated = saved.plan.replica_count() > 1;
+  Json json{
+      {"troupe", "plan"}, {"format", is_replicated ? plan_format : 1}, {"node_count", model.nodes.size()}};
+  if (is_replicated) {
+    json["micro_batches"] = saved.micro_batches;
+    if (saved.precision != Precision::model) json["precision"] = to_string(saved.precision);
+    for (const Replica& replica : replicas_of(saved.plan))
+      write_pipeline({replica.plan, replica.plan.schedule.micro_batch_count}, model,
+                     json["replicas"].emplace_back());
+  } else {
+    write_pipeline(saved, model, json);
+  }
   return json_file::dump(json, 2) + '\n';
 }
 
@@ -127,21 +174,14 @@ std::optional<Precision> precision_of_plan(const std::filesystem::path& path) tr
 SavedPlan read_plan(const std::filesystem::path& path, const graph::Model& model) {
   return json_file::read(path, "plan", plan_format, [&](const Json& json) {
     allow_only(json, {"troupe", "format", "node_count", "devices", "micro_batches", "precision", "schedule",
-                      "stages", "actions"});
+                      "stages", "actions", "replicas"});
     if (json.at("node_count") != model.nodes.size())
       refuse("it is for a model of {} nodes, and this one has {}",
              printable(json_file::dump(json.at("node_count"))), model.nodes.size());
-    SavedPlan saved;
-    saved.plan.devices = read_devices(json);
-    saved.micro_batches =
-        static_cast<int>(json_file::integer(json, "micro_batches", 1, std::numeric_limits<int>::max()));
-    saved.precision = precision_in(json);
-    const Json::array_t& stages = json_file::list(json, "stages");
-    const auto ranks = static_cast<int>(saved.plan.devices.size());
-    saved.plan.schedule =
-        read_schedule(json, {ranks, saved.micro_batches, static_cast<int>(stages.size()) / ranks});
-    read_stages(stages, model, saved.plan);
-    return saved;
+    const int micro_batches = micro_batches_in(json);
+    return SavedPlan{
+        json.contains("replicas") ? read_replicas(json, model) : read_pipeline(json, model, micro_batches),
+        micro_batches, precision_in(json)};
   });
 }
 

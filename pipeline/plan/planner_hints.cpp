@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "pipeline/plan/cuts.h"
+#include "pipeline/schedule/replicas.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -33,9 +34,17 @@ void reserve_for(const std::map<graph::Origin, NodeSizes>& statistics, double sh
 
 }  // namespace
 
+PlannerHints PlannerHints::of_replica(int replica, int replica_count) const {
+  PlannerHints own = *this;
+  own.slowdowns = share_of(slowdowns, replica, replica_count);
+  own.stages = share_of(stages, replica, replica_count);
+  return own;
+}
+
 Plan PlannerHints::draft(std::vector<Device> devices, Schedule schedule) const {
   Plan plan{std::move(devices), std::move(schedule), {}, slowdowns};
   plan.stages.resize(plan.stage_count());
+  plan.gpu = gpu;
   if (!profile) return plan;
   plan.link = profile->link;
   plan.update_factor = profile->factor_of(profile->samples.front().total(Phase::update)).value_or(1);

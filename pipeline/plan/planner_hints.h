@@ -10,6 +10,14 @@
 
 namespace troupe::pipeline {
 
+/// The devices for the plan that is to follow a running one.
+struct Allotment {
+  std::vector<Device> devices;
+  std::vector<double> slowdowns;
+  int replicas = 1;
+  bool frees_cuts = false;  ///< What the user has fixed of the plan was for devices that are gone.
+};
+
 /// What the planner is told beyond the model, the devices and the user's flags.
 struct PlannerHints {
   std::vector<double> slowdowns;  ///< For Plan::slowdowns. If it is empty, they are the profile's.
@@ -27,6 +35,11 @@ struct PlannerHints {
 
   /// A plan that will not run has no devices to defer them to.
   graph::ComputedSizes computed_sizes = graph::ComputedSizes::deferred;
+
+  std::optional<Speed> gpu;  ///< For Plan::gpu.
+
+  /// With that replica's share of the slowdowns, and of the saved stages of inference.
+  PlannerHints of_replica(int replica, int replica_count) const;
 
   /// A plan with the measured speeds, and with no cuts yet.
   Plan draft(std::vector<Device> devices, Schedule schedule) const;

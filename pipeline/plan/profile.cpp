@@ -65,7 +65,7 @@ void Profile::calibrate(Dataflow& flow, std::int64_t rows) const {
       return factor_of(sample.nodes[operation.origin].timings[static_cast<int>(flow.phase_of(operation))])
           .value_or(usual);
     };
-    operation.cost = operation.cost * std::lerp(factor_in(*below), factor_in(*above), weight);
+    operation.cost = operation.cost.in_float32() * std::lerp(factor_in(*below), factor_in(*above), weight);
   }
 }
 

@@ -21,14 +21,19 @@ double ServingPlanner::predict_largest(const Plan& plan) const {
   return predict(plan, largest.signature.stand_ins(), largest.compiled->batch_split.count()).seconds;
 }
 
-ServingPlanner ServingPlanner::successor(std::vector<Device> devices, std::vector<double> slowdowns,
+ServingPlanner ServingPlanner::successor(const Allotment& allotment,
                                          const io::StoredTensors* newcomer) const {
   const Entry& largest = largest_entry();
   PipelineOptions options = options_;
-  options.devices = std::move(devices);
+  options.devices = allotment.devices;
+  options.replicas = allotment.replicas;
   if (newcomer == nullptr) options.micro_batches = static_cast<int>(largest.compiled->batch_split.count());
   PlannerHints hints = hints_;
-  hints.slowdowns = std::move(slowdowns);
+  hints.slowdowns = allotment.slowdowns;
+  if (allotment.frees_cuts) {
+    options.cuts.clear();
+    hints.stages.clear();
+  }
 
   ServingPlanner next{model_, std::move(options),
                       newcomer != nullptr ? *newcomer : largest.signature.stand_ins(), std::move(hints)};

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "pipeline/compile/flow/splitting.h"
 #include "pipeline/compile/layout/compiler.h"
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/schedule/generators.h"
 
 namespace troupe::pipeline {
@@ -30,23 +31,29 @@ std::vector<double> stage_seconds(const Program& program, const Plan& plan, bool
 
 /// The first micro-batch takes every stage's time, and each further one the slowest stage's.
 double predict_seconds(const Executable& executable, const Plan& plan) {
-  double total = 0;
-  for (std::size_t series = 0; series < executable.programs.size(); ++series) {
-    const std::vector<double> seconds = stage_seconds(*executable.programs[series], plan, true);
+  const std::vector<BatchSplit::Series>& all_series = executable.batch_split.series;
+  std::vector<double> totals(plan.replica_count());
+  for (std::size_t place = 0; place < executable.programs.size(); ++place) {
+    const std::size_t series = place % all_series.size();
+    const std::vector<double> seconds = stage_seconds(*executable.programs[place], plan, true);
     const double slowest = std::ranges::max(seconds);
-    total += slowest * static_cast<double>(executable.batch_split.series[series].count);
+    double& total = totals[place / all_series.size()];
+    total += slowest *
+             static_cast<double>(divide_up<std::int64_t>(all_series[series].count, plan.replica_count()));
     if (series == 0) total += std::reduce(seconds.begin(), seconds.end()) - slowest;
   }
-  return total;
+  return std::ranges::max(totals);
 }
 
 std::vector<double> predict_busy_seconds(const Executable& executable, const Plan& plan) {
+  const std::vector<BatchSplit::Series>& all_series = executable.batch_split.series;
   std::vector<double> busy(plan.devices.size());
-  for (std::size_t series = 0; series < executable.programs.size(); ++series) {
-    const std::vector<double> seconds = stage_seconds(*executable.programs[series], plan, false);
+  for (std::size_t place = 0; place < executable.programs.size(); ++place) {
+    const std::vector<double> seconds = stage_seconds(*executable.programs[place], plan, false);
+    const double count =
+        static_cast<double>(all_series[place % all_series.size()].count) / plan.replica_count();
     for (int stage = 0; stage < plan.stage_count(); ++stage)
-      busy[plan.rank_of(stage)] +=
-          seconds[stage] * static_cast<double>(executable.batch_split.series[series].count);
+      busy[plan.rank_of(stage)] += seconds[stage] * count;
   }
   return busy;
 }
@@ -95,16 +102,48 @@ void check_within(const io::StoredTensors& inputs, const Shapes& max_shapes) {
   }
 }
 
+std::optional<Fit> choose_own_cuts(const graph::Model& model, const std::vector<Device>& devices,
+                                   std::span<const std::string> cuts, const PlannerHints& hints,
+                                   const Dataflow& flow, const Fitter::Measure& measure, std::size_t size,
+                                   bool is_hasty) {
+  std::vector<int> ranks(devices.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const Plan draft = hints.draft(devices, inference_schedule(ranks, 1));
+  if (!hints.stages.empty()) return measure(hints.with_saved_stages(draft, model, flow));
+
+  const CutSearch search{flow,
+                         {.node_count = static_cast<graph::Origin>(model.nodes.size()),
+                          .required = find_cuts(model, flow, cuts, draft.stage_count()),
+                          .device = draft.devices.front(),
+                          .nodes = model.nodes}};
+  Fitter fitter{search, draft, Recomputation::none, measure, size};
+  std::optional<Fit> fit = fitter.propose();
+  if (is_hasty || (fit && fit->fits())) return fit;
+  if (Fit tightest = fitter.tightest(); !fit || tightest.is_better_than(*fit)) fit = std::move(tightest);
+  return fitter.polish(*std::move(fit));
+}
+
 }  // namespace
 
 Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
                               const Plan& plan, const PlannerHints& hints) {
   Executable executable{.batch_split = batch_split, .is_alone = hints.serves_once};
-  for (const Dataflow& flow : flows)
-    executable.programs.push_back(executable.is_alone ? compile_alone(flow, plan, batch_split.count())
-                                                      : compile(flow, plan));
+  for (const Replica& replica : replicas_of(plan)) {
+    for (const Dataflow& flow : flows) {
+      executable.programs.push_back(
+          replica.in_whole(executable.is_alone ? compile_alone(flow, replica.plan, batch_split.count())
+                                               : compile(flow, replica.plan)));
+    }
+  }
   executable.seconds = predict_seconds(executable, plan);
   return executable;
+}
+
+double slowest_stage_seconds(const Program& program, const Plan& plan) {
+  double slowest = 0;
+  for (const Task& task : program.tasks)
+    slowest = std::max(slowest, plan.speed_of(task.stage).seconds(task.cost));
+  return slowest;
 }
 
 Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state) {
@@ -116,21 +155,17 @@ Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor>
 std::optional<Fit> choose_serving_cuts(const graph::Model& model, const PipelineOptions& options,
                                        const PlannerHints& hints, const Dataflow& flow,
                                        const Fitter::Measure& measure, std::size_t size, bool is_hasty) {
-  std::vector<int> ranks(options.devices.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  const Plan draft = hints.draft(options.devices, inference_schedule(ranks, 1));
-  if (!hints.stages.empty()) return measure(hints.with_saved_stages(draft, model, flow));
-
-  const CutSearch search{flow,
-                         {.node_count = static_cast<graph::Origin>(model.nodes.size()),
-                          .required = find_cuts(model, flow, options.cuts, draft.stage_count()),
-                          .device = draft.devices.front(),
-                          .nodes = model.nodes}};
-  Fitter fitter{search, draft, Recomputation::none, measure, size};
-  std::optional<Fit> fit = fitter.propose();
-  if (is_hasty || (fit && fit->fits())) return fit;
-  if (Fit tightest = fitter.tightest(); !fit || tightest.is_better_than(*fit)) fit = std::move(tightest);
-  return fitter.polish(*std::move(fit));
+  const int replicas = std::max(options.replicas, 1);
+  check_replicas(options.devices.size(), replicas);
+  std::vector<Fit> fits;
+  for (int replica = 0; replica < replicas; ++replica) {
+    std::optional<Fit> fit =
+        choose_own_cuts(model, share_of(options.devices, replica, replicas), options.cuts,
+                        hints.of_replica(replica, replicas), flow, measure, size, is_hasty);
+    if (!fit) return std::nullopt;
+    fits.push_back(*std::move(fit));
+  }
+  return side_by_side(fits);
 }
 
 std::set<int> Executable::stages_with(std::string_view name, bool is_input) const {

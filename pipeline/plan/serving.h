@@ -14,13 +14,20 @@ namespace troupe::pipeline {
 /// How requests with certain shapes go through the pipeline.
 struct Executable {
   BatchSplit batch_split;
-  std::vector<SharedProgram> programs;  ///< By series.
+  std::vector<SharedProgram> programs;  ///< By replica, and then by series.
   bool is_alone = false;                ///< No other request is under way with it.
   double seconds = 0;                   ///< Predicted, for one such request alone.
   std::int64_t joined_rows_max = 0;     ///< Of a micro-batch that such a request may share with others.
 
-  const SharedProgram& program_of(std::int64_t micro_batch) const {
-    return programs[batch_split.series_of(micro_batch)];
+  int replica_count() const { return static_cast<int>(programs.size() / batch_split.series.size()); }
+
+  const SharedProgram& program_of(std::int64_t micro_batch, int replica) const {
+    return programs[replica * batch_split.series.size() + batch_split.series_of(micro_batch)];
+  }
+
+  /// Where a micro-batch is expected to go. In fact it goes to the replica with the least work.
+  int replica_of(std::int64_t micro_batch) const {
+    return static_cast<int>(micro_batch * replica_count() / batch_split.count());
   }
 
   /// Those that take an input from the caller, or give it an output.
@@ -31,11 +38,15 @@ struct Executable {
 Executable compile_executable(const BatchSplit& batch_split, std::span<const Dataflow> flows,
                               const Plan& plan, const PlannerHints& hints);
 
+/// How long a micro-batch keeps its replica from the next.
+double slowest_stage_seconds(const Program& program, const Plan& plan);
+
 /// The executable alone, beside the state that the devices hold already.
 Fit fit_of(const Executable& executable, const Plan& plan, std::set<StateTensor> state);
 
-/// The cuts with the least time for the slowest stage, or else those that come closest to fitting. `measure`
-/// lays a plan out, and `flow` has the costs. If it is `hasty`, it gives up unless the estimates find cuts.
+/// For each replica, the cuts with the least time for the slowest stage, or else those that come closest to
+/// fitting. `measure` lays one's plan out, and `flow` has the costs. If it is `hasty`, it gives up unless the
+/// estimates find cuts.
 std::optional<Fit> choose_serving_cuts(const graph::Model& model, const PipelineOptions& options,
                                        const PlannerHints& hints, const Dataflow& flow,
                                        const Fitter::Measure& measure, std::size_t size,
@@ -95,8 +106,7 @@ class ServingPlanner {
 
   /// A planner with new cuts, chosen for `newcomer` or, if that is null, for the largest of the recent
   /// shapes. Those keep their micro-batches, wherever that fits. Throws Refusal if no cuts fit.
-  ServingPlanner successor(std::vector<Device> devices, std::vector<double> slowdowns,
-                           const io::StoredTensors* newcomer) const;
+  ServingPlanner successor(const Allotment& allotment, const io::StoredTensors* newcomer) const;
 
   Redirects redirects_to(const ServingPlanner& next) const;
 

@@ -1,9 +1,10 @@
 #include "pipeline/plan/step_layout.h"
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "pipeline/compile/flow/splitting.h"
+#include "pipeline/compile/layout/replicas.h"
 #include "pipeline/compile/layout/step_estimate.h"
-#include "pipeline/schedule/generators.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -77,17 +78,26 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
   TrainingPlan result{.step_loss = step_loss_, .evaluation_loss = evaluation_loss_};
   const memory::Search search =
       granularity == Granularity::fine ? memory::Search::thorough : memory::Search::quick;
-  const auto compile_all = [&](const FlowsByRows& flows) {
-    std::map<std::int64_t, SharedProgram> programs;
-    for (const auto& [rows, flow] : flows)
-      result.programs.push_back(programs[rows] = compile(flow, plan, granularity));
+  const std::vector<Replica> replicas = replicas_of(plan);
+  std::map<std::pair<const Dataflow*, int>, SharedProgram> compiled;
+  const auto program_of = [&](const Dataflow& flow, const Replica& replica) {
+    SharedProgram& program = compiled[{&flow, replica.number}];
+    if (!program)
+      result.programs.push_back(program = replica.in_whole(compile(flow, replica.plan, granularity)));
+    return program;
+  };
+  const auto programs_of = [&](const FlowsByRows& flows, const std::vector<std::int64_t>& rows) {
+    std::vector<SharedProgram> programs;
+    for (auto replica = replicas.begin(); const std::int64_t count : rows) {
+      if (std::ssize(programs) == replica->first_micro_batch + replica->plan.schedule.micro_batch_count)
+        ++replica;
+      programs.push_back(program_of(flows.at(count), *replica));
+    }
     return programs;
   };
-  const auto make_round = [&](const auto& programs, const std::vector<std::int64_t>& rows,
-                              const Schedule& schedule, const SharedProgram& update) {
-    std::vector<SharedProgram> by_micro_batch(rows.size());
-    std::ranges::transform(rows, by_micro_batch.begin(),
-                           [&](std::int64_t count) { return programs.at(count); });
+  const auto make_round = [&](const std::vector<SharedProgram>& by_micro_batch,
+                              const std::vector<std::int64_t>& rows, const Schedule& schedule,
+                              const SharedProgram& update) {
     const auto global_order = std::make_shared<const GlobalOrder>(
         make_global_order(plan, schedule, by_micro_batch, update, search));
     result.arenas.resize(plan.devices.size());
@@ -98,20 +108,29 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
     return Round{rows, global_order};
   };
 
-  const auto passes = compile_all(flows_);
-  result.programs.push_back(compile_update(*passes.at(rows_.front()), choices_.optimizer, plan));
+  const auto gather_state = [&](std::set<StateTensor>& state) {
+    for (const SharedProgram& program : result.programs)
+      state.insert(program->state.begin(), program->state.end());
+  };
+
+  const std::vector<SharedProgram> passes = programs_of(flows_, rows_);
+  // A replica that a short batch leaves idle still takes part in the update.
+  const std::vector<SharedProgram> by_replica = transformed(replicas, [&](const Replica& replica) {
+    return replica.plan.schedule.micro_batch_count > 0 ? passes[replica.first_micro_batch]
+                                                       : program_of(flow(), replica);
+  });
+  result.programs.push_back(compile_update(by_replica, choices_.optimizer, plan));
   result.step = make_round(passes, rows_, plan.schedule, result.programs.back());
-  const auto forwards = compile_all(evaluation_flows_);
+  gather_state(result.step_state);
   for (const std::vector<std::int64_t>& rows : evaluation_rows_) {
-    const bool repeats = !result.evaluation.empty() && result.evaluation.back().rows == rows;
-    const auto count = static_cast<int>(rows.size());
-    result.evaluation.push_back(
-        repeats
-            ? result.evaluation.back()
-            : make_round(forwards, rows, inference_schedule(plan.schedule.rank_of_stage, count), nullptr));
+    if (!result.evaluation.empty() && result.evaluation.back().rows == rows) {
+      result.evaluation.push_back(result.evaluation.back());
+      continue;
+    }
+    const std::vector<SharedProgram> forwards = programs_of(evaluation_flows_, rows);
+    result.evaluation.push_back(make_round(forwards, rows, inference_schedule(plan, forwards), nullptr));
   }
-  for (const SharedProgram& program : result.programs)
-    result.state.insert(program->state.begin(), program->state.end());
+  gather_state(result.state);
   result.fit.memory = footprints_of(result.state, result.arenas, plan);
   StepEstimate timing = step_estimate(*result.step.global_order, plan);
   result.fit.seconds = timing.seconds;

@@ -123,6 +123,37 @@ class TensorMapper {
   std::map<std::pair<const Part*, int>, Written> written_;  ///< By block.
 };
 
+/// With each tick, a micro-batch runs on a stage, and then its messages travel.
+void add_wavefront(const Executable& executable, const Deployment& deployment, int replica,
+                   GlobalOrder& global_order) {
+  const int first_stage = executable.program_of(0, replica)->first_stage();
+  const int stage_count = executable.program_of(0, replica)->last_stage() + 1 - first_stage;
+  const auto first_part = static_cast<int>(global_order.parts.size());
+  const auto count =
+      static_cast<int>(std::min<std::int64_t>(executable.batch_split.count(), 2 * stage_count + 2));
+  for (std::uint32_t turn = 0; std::cmp_less(turn, count); ++turn)
+    global_order.parts.push_back(
+        deployment.rings.part(executable.program_of(turn, replica), turn, {turn, turn}));
+  for (int tick = -1; tick < count + stage_count; ++tick) {
+    std::vector<GlobalOrder::Entry> transfers;
+    for (int own = std::min(tick + 1, count - 1); own >= 0 && tick - own < stage_count; --own) {
+      const int part = first_part + own;
+      const Program& program = *global_order.parts[part].program;
+      const int stage = first_stage + tick - own;
+      if (stage < program.last_stage()) {
+        if (const auto feed = program.tasks[program.tasks_of_stage[stage + 1].front()].feed)
+          transfers.push_back({part, {Item::Kind::transfer, *feed}});
+      }
+      if (stage < first_stage) continue;
+      const int task = program.tasks_of_stage[stage].front();
+      global_order.entries.push_back({part, {Item::Kind::task, task}});
+      for (const int send : program.tasks[task].sends)
+        transfers.push_back({part, {Item::Kind::transfer, send}});
+    }
+    global_order.entries.insert(global_order.entries.end(), transfers.begin(), transfers.end());
+  }
+}
+
 }  // namespace
 
 std::vector<Bytes> TensorMap::live_bytes() const {
@@ -152,29 +183,8 @@ std::vector<TensorMap> map_tensors(const GlobalOrder& global_order, const Plan& 
 
 GlobalOrder global_order_of(const Executable& executable, const Deployment& deployment, const Plan& plan) {
   GlobalOrder global_order{.arenas = deployment.rings.arenas()};
-  const auto count =
-      static_cast<int>(std::min<std::int64_t>(executable.batch_split.count(), 2 * plan.stage_count() + 2));
-  for (int micro_batch = 0; micro_batch < count; ++micro_batch)
-    global_order.parts.push_back(
-        deployment.rings.part(executable.program_of(micro_batch), micro_batch, micro_batch));
-  // With each tick, a micro-batch runs on a stage, and then its messages travel.
-  for (int tick = -1; tick < count + plan.stage_count(); ++tick) {
-    std::vector<GlobalOrder::Entry> transfers;
-    for (int part = std::min(tick + 1, count - 1); part >= 0 && tick - part < plan.stage_count(); --part) {
-      const Program& program = *global_order.parts[part].program;
-      const int stage = tick - part;
-      if (stage + 1 < plan.stage_count()) {
-        if (const auto feed = program.tasks[program.tasks_of_stage[stage + 1].front()].feed)
-          transfers.push_back({part, {Item::Kind::transfer, *feed}});
-      }
-      if (stage < 0) continue;
-      const int task = program.tasks_of_stage[stage].front();
-      global_order.entries.push_back({part, {Item::Kind::task, task}});
-      for (const int send : program.tasks[task].sends)
-        transfers.push_back({part, {Item::Kind::transfer, send}});
-    }
-    global_order.entries.insert(global_order.entries.end(), transfers.begin(), transfers.end());
-  }
+  for (int replica = 0; replica < plan.replica_count(); ++replica)
+    add_wavefront(executable, deployment, replica, global_order);
   return global_order;
 }
 

@@ -8,8 +8,10 @@
 #include "base/text.h"
 #include "pipeline/compile/flow/splitting.h"
 #include "pipeline/compile/layout/compiler.h"
+#include "pipeline/plan/replicated_training.h"
 #include "pipeline/plan/step_layout.h"
 #include "pipeline/schedule/generators.h"
+#include "pipeline/schedule/replicas.h"
 #include "pipeline/schedule/search.h"
 #include "pipeline/schedule/simulator.h"
 
@@ -129,6 +131,7 @@ class TrainingPlanner {
     auto next = screen_around_usual(counts);
     for (compare(); !fits() && next != counts.end(); compare()) screen(*next++);
     if (!fits()) try_leanest();
+    if (!fits()) try_short_stages();
     if (!best_->fit.fits() || best_->option->split.layout.count() > 1)
       best_->fit = best_->option->fitter.polish(std::move(best_->fit));
     if (fits() && searches_schedule()) search_for_schedule();
@@ -223,11 +226,12 @@ class TrainingPlanner {
   CutSearch::Options search_options(const Split& split, const Schedule& schedule) {
     const graph::Model& model = objective_.model();
     if (!cuts_) cuts_ = find_cuts(model, split.layout.flow(), choices_.cuts, schedule.stage_count());
-    return {.node_count = static_cast<graph::Origin>(model.nodes.size()),
-            .required = *cuts_,
-            .moment_count = choices_.optimizer.moment_count(),
-            .device = choices_.devices.front(),
-            .nodes = model.nodes};
+    return {
+        .node_count = static_cast<graph::Origin>(model.nodes.size()),
+        .required = *cuts_,
+        .moment_count = static_cast<double>(choices_.optimizer.moment_count()) / choices_.optimizer.sharers,
+        .device = choices_.devices.front(),
+        .nodes = model.nodes};
   }
 
   std::vector<std::pair<Schedule, double>> schedules_for(int count) const {
@@ -298,6 +302,34 @@ class TrainingPlanner {
     }
   }
 
+  /// A stage that recomputes all holds its activations only while its backward pass runs, so many short
+  /// stages on each device need little more than one layer's. It is what other trainers call gradient
+  /// checkpointing.
+  void try_short_stages() {
+    const auto ranks = static_cast<int>(choices_.devices.size());
+    if (!kind().empty() || choices_.chunks != 0 || !cuts_->empty() ||
+        choices_.recomputation.value_or(Recomputation::all) != Recomputation::all ||
+        !best_->fit.could_hold_its_state())
+      return;
+    const Split& split = best_->option->split;
+    const auto measure = [&split](const Plan& plan) { return split.layout.measure(plan); };
+    const auto stages_most = std::min<std::int64_t>(
+        {std::ssize(split.search->places()) / 8, chunked_forwards_max / split.layout.count(), 256});
+    double load = std::numeric_limits<double>::infinity();
+    for (int chunks = 4; std::int64_t{chunks} * ranks <= stages_most && !fits(); chunks *= 2) {
+      Schedule schedule = generate_schedule("interleaved", {ranks, split.layout.count(), chunks});
+      const std::size_t size = split.layout.size(schedule);
+      const Option& option = options_.emplace_back(
+          Option{split,
+                 {*split.search, choices_.hints.draft(choices_.devices, std::move(schedule)),
+                  Recomputation::all, measure, size}});
+      Fit fit = option.fitter.tightest();
+      if (fit.load() >= load) return;
+      load = fit.load();
+      consider({&option, std::move(fit)});
+    }
+  }
+
   bool searches_schedule() const {
     const Schedule& schedule = best_->fit.plan.schedule;
     const bool is_worthwhile =
@@ -364,8 +396,20 @@ TrainingPlan follow_saved_plan(const Objective& objective, const StepLayout& lay
 
 }  // namespace
 
+void TrainingChoices::adopt(const Allotment& allotment) {
+  devices = allotment.devices;
+  hints.slowdowns = allotment.slowdowns;
+  replicas = allotment.replicas;
+  if (!allotment.frees_cuts) return;
+  cuts.clear();
+  hints.stages.clear();
+  if (std::holds_alternative<Schedule>(schedule)) schedule = "";
+}
+
 TrainingPlan plan_training(const Objective& objective, const Examples& examples, const Examples* evaluation,
                            const TrainingChoices& choices) {
+  if (choices.replicas > 1 && choices.hints.stages.empty())
+    return plan_replicas(objective, examples, evaluation, choices);
   const std::optional<std::int64_t> settled = settled_count(objective, examples.batch, choices);
   if (!choices.hints.stages.empty())
     return follow_saved_plan(objective, {objective, examples, evaluation, choices, settled.value()}, choices);
@@ -376,9 +420,7 @@ TrainingPlan lay_out_training(const Objective& objective, const Examples& exampl
                               const Examples* evaluation, const TrainingChoices& choices, const Plan& plan) {
   const auto lay_out_in = [&](std::int64_t count) {
     Plan shorter = plan;
-    shorter.schedule.micro_batch_count = static_cast<int>(count);
-    for (std::vector<Action>& actions : shorter.schedule.actions)
-      std::erase_if(actions, [&](const Action& action) { return action.micro_batch >= count; });
+    shorter.schedule = shortened(std::move(shorter.schedule), static_cast<int>(count));
     return StepLayout{objective, examples, evaluation, choices, count}.lay_out(shorter);
   };
   const std::int64_t planned = plan.schedule.micro_batch_count;

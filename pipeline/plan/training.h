@@ -21,6 +21,9 @@ struct TrainingChoices {
   Optimizer optimizer;
   PlannerHints hints;
   Precision precision = Precision::model;
+  int replicas = 1;
+
+  void adopt(const Allotment& allotment);
 };
 
 /// Micro-batches that go through the pipeline as one batch.
@@ -42,6 +45,7 @@ struct TrainingPlan {
   // What the devices hold for all of these.
   std::vector<SharedProgram> programs;
   std::set<StateTensor> state;
+  std::set<StateTensor> step_state;  ///< Without what only evaluation needs.
   std::vector<memory::Footprint> arenas;
 };
 

@@ -3,7 +3,9 @@
 namespace troupe::pipeline {
 
 ControlChannel::ControlChannel(std::shared_ptr<links::ProgressThread> progress_thread) {
-  if (progress_thread->is_abandoned()) lose_device("a rank has stopped answering, so no pipeline can start");
+  if (progress_thread->is_abandoned())
+    lose_device(
+        "{}", progress_thread->silence().value_or("a rank has stopped answering, so no pipeline can start"));
   exchange_ = std::make_shared<links::Exchange>(std::move(progress_thread));
   for (int rank = 0; rank < topology().count(); ++rank) {
     if ((rank == 0) != (topology().rank == 0)) correspondents_.push_back(rank);
@@ -46,7 +48,8 @@ void ControlChannel::deliver(Received received) {
   if (const auto* failure = std::get_if<control::Failure>(&received.message.body)) {
     fail(sender == 0 ? failure->error() : with_context(failure->error(), fmt::format("rank {}", sender)));
   } else if (is_last) {
-    fail(std::make_exception_ptr(DeviceLost{fmt::format("rank {} has left the job", sender)}));
+    fail(std::make_exception_ptr(DeviceLost{
+        exchange_->progress_thread().silence().value_or(fmt::format("rank {} has left the job", sender))}));
   }
   if (!is_last) listen(sender);
   const std::lock_guard lock{mutex_};

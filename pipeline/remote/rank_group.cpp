@@ -9,6 +9,7 @@ namespace troupe::pipeline {
 namespace {
 
 constexpr const char* version_setting = "the version of troupe";
+constexpr std::chrono::duration<double> patience_min = std::chrono::seconds{3};
 
 void require_agreement(int rank, SharedSettings theirs, SharedSettings ours) {
   std::vector<std::string> names{version_setting};  // First, since it explains any other difference.
@@ -65,6 +66,11 @@ RankGroup::RankGroup(std::shared_ptr<links::ProgressThread> progress_thread)
 
 RankGroup::~RankGroup() { channel_->close(); }
 
+void RankGroup::set_timeout(std::chrono::duration<double> timeout) {
+  // Heartbeats do not wait for work. The other half of the timeout is the launcher's, to end the ranks in.
+  progress_thread_->limit_silence(std::max(timeout / 2, patience_min));
+}
+
 bool RankGroup::leads() const { return channel_->topology().rank == 0; }
 
 void RankGroup::agree(SharedSettings settings) {
@@ -101,7 +107,6 @@ SharedSettings RankGroup::share(SharedSettings settings) {
 std::vector<Device> RankGroup::default_devices() const { return inventory_->default_devices(); }
 
 std::shared_ptr<Peers> RankGroup::peers(std::chrono::duration<double> timeout) {
-  constexpr std::chrono::duration<double> patience_min = std::chrono::seconds{3};
   channel_->exchange()->set_patience(
       std::max(timeout, patience_min),
       [channel = channel_.get()](const std::exception_ptr& error) { channel->fail(error); });
@@ -112,10 +117,14 @@ bool RankGroup::is_asked_to_stop() const { return remote_ && remote_->is_asked_t
 
 void RankGroup::follow(FollowerSetup setup, const std::function<bool()>& should_stop) try {
   follow_rank_zero(*channel_, std::move(setup), should_stop);
+  if (progress_thread_->silence()) channel_->throw_if_failed();
 } catch (...) {
   give_up(std::current_exception());
 }
 
-void RankGroup::give_up(const std::exception_ptr& error) { channel_->fail(error); }
+void RankGroup::give_up(const std::exception_ptr& error) {
+  channel_->fail(error);
+  if (const std::optional<std::string> silence = progress_thread_->silence()) lose_device("{}", *silence);
+}
 
 }  // namespace troupe::pipeline

@@ -29,6 +29,9 @@ class RankGroup : Immovable {
   bool leads() const;
   const std::shared_ptr<links::ProgressThread>& progress_thread() const { return progress_thread_; }
 
+  /// How long this rank waits for a sign of life.
+  void set_timeout(std::chrono::duration<double> timeout);
+
   /// Waits for all ranks, at least once before the rest. Throws the same Refusal on each if their settings or
   /// versions differ.
   void agree(SharedSettings settings);
@@ -48,7 +51,8 @@ class RankGroup : Immovable {
 
   // For the others.
 
-  /// Returns when rank 0 has done. If the pipeline fails, only rank 0 says why.
+  /// Returns when rank 0 has done. If the pipeline fails, only rank 0 says why, unless it has fallen silent:
+  /// then these two throw DeviceLost.
   void follow(FollowerSetup setup, const std::function<bool()>& should_stop = {});
 
   /// Leaves it to rank 0 to report why this one cannot follow.

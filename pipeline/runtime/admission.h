@@ -15,6 +15,9 @@ class AdmissionPolicy : Immovable {
   virtual bool admit(const std::shared_ptr<ActiveInvocation>& invocation, InFlight& in_flight,
                      WorkerGroup& workers) = 0;
 
+  /// One of its kind that has seen nothing yet. Any thread may call it.
+  virtual std::unique_ptr<AdmissionPolicy> successor() const = 0;
+
   /// The queue is empty, so the policy may assign what it has held back for later invocations.
   virtual void idle(const InFlight& /*in_flight*/, WorkerGroup& /*workers*/) {}
 
@@ -42,7 +45,11 @@ class StepAdmission final : public AdmissionPolicy {
  public:
   bool admit(const std::shared_ptr<ActiveInvocation>& invocation, InFlight& in_flight,
              WorkerGroup& workers) override;
+  std::unique_ptr<AdmissionPolicy> successor() const override { return std::make_unique<StepAdmission>(); }
   bool fails_with_its_invocations() const override { return true; }
+
+ private:
+  std::int64_t admitted_count_ = 0;
 };
 
 }  // namespace troupe::pipeline

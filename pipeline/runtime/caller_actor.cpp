@@ -8,6 +8,7 @@ Tensor fetch(const Command& command, const Transfer::Piece& piece) {
   Invocation& invocation = *command.batch->invocation;
   try {
     if (!invocation.has_failed()) {
+      const std::lock_guard lock{invocation.input_mutex};
       Tensor tensor = invocation.input(command.part->micro_batch, piece.name);
       ensure(tensor.type().bytes() == piece.size, "an input has the size that was planned");
       return tensor;
@@ -56,6 +57,7 @@ void CallerActor::collect(Work& work) const {
                                                                      std::span<const std::byte> bytes) {
     Invocation& invocation = *command.batch->invocation;
     try {
+      const std::lock_guard lock{invocation.output_mutex};
       if (!invocation.has_failed()) invocation.output(command.part->micro_batch, *names[piece], bytes);
     } catch (...) {
       invocation.fail(std::current_exception());

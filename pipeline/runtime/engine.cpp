@@ -24,47 +24,70 @@ std::unique_ptr<WorkerGroup> workers_of(const Engine::Setup& setup, actors::Supe
 
 /// All that a stage may use, which outlives the engine if the stage does.
 struct Engine::Core : Immovable {
-  Core(const Setup& setup, std::unique_ptr<AdmissionPolicy> policy)
-      : dispatcher(setup.runtime.open("scheduler")),
+  Core(const Setup& setup, std::unique_ptr<AdmissionPolicy> own, const Statistics& history)
+      : policy(*own),
+        dispatcher(setup.runtime.open("scheduler")),
         scheduler({"scheduler", *dispatcher, reporting_to(&scheduler), std::size_t{4} * stages_max},
-                  workers_of(setup, reporting_to(&scheduler)), setup.plan, std::move(policy), setup.timeout) {
-  }
+                  workers_of(setup, reporting_to(&scheduler)), setup.plan, std::move(own), setup.timeout,
+                  history) {}
 
   ~Core() { dispatcher.reset(); }
 
+  const AdmissionPolicy& policy;
   std::unique_ptr<actors::Dispatcher> dispatcher;
   Scheduler scheduler;
+  bool is_stopped = false;
 };
 
-Engine::Engine(const Setup& setup, std::unique_ptr<AdmissionPolicy> policy)
-    : observer_(setup.observer),
-      peers_(setup.peers),
-      core_(std::make_shared<Core>(setup, std::move(policy))),
-      scheduler_(core_->scheduler) {
-  if (peers_) peers_->attach(reporting_to(&scheduler_), observer_);
+Engine::Engine(Setup setup, std::unique_ptr<AdmissionPolicy> policy)
+    : setup_(std::move(setup)), core_(std::make_shared<Core>(setup_, std::move(policy), Statistics{})) {
+  if (setup_.peers) setup_.peers->attach(reporting_to(&core_->scheduler), setup_.observer);
 }
 
-Engine::~Engine() {
+Engine::~Engine() { stop(); }
+
+std::shared_ptr<Engine::Core> Engine::core() const {
+  const std::lock_guard lock{mutex_};
+  return core_;
+}
+
+void Engine::stop() {
+  if (std::exchange(core_->is_stopped, true)) return;
   const scheduler_messages::Stop stop{std::make_shared<std::promise<void>>()};
   const std::shared_future<void> closed = stop.reply->get_future();
-  scheduler_.send(stop);
-  scheduler_.ending().wait();
+  core_->scheduler.send(stop);
+  core_->scheduler.ending().wait();
   const bool is_closed = closed.wait_for(device_patience) == std::future_status::ready;
-  if (peers_) peers_->detach();
+  if (setup_.peers) setup_.peers->detach();
   if (is_closed) return;
   log::warning("a stage has not returned, so the pipeline's threads and memory stay until it does");
-  leave_behind([core = std::move(core_), closed] { closed.wait(); });
+  leave_behind([core = core_, closed] { closed.wait(); });
 }
 
+void Engine::install(Installation installation) { core()->scheduler.send(std::move(installation)); }
+
 void Engine::submit(std::shared_ptr<Submission> submission) {
-  submission->invocation->lifetime = observer_->begin(*submission->invocation->trace_context);
-  scheduler_.send(scheduler_messages::Submit{std::move(submission)});
+  submission->invocation->lifetime = setup_.observer->begin(*submission->invocation->trace_context);
+  core()->scheduler.send(scheduler_messages::Submit{std::move(submission)});
 }
+
+void Engine::replace(scheduler_messages::Replace replace) {
+  if (!replace.trigger.restarts()) return core()->scheduler.send(std::move(replace));
+  stop();
+  setup_.plan = replace.plan;
+  auto next = std::make_shared<Core>(setup_, core_->policy.successor(), statistics());
+  next->scheduler.send(std::move(replace));
+  const std::lock_guard lock{mutex_};
+  core_.swap(next);
+}
+
+Statistics Engine::statistics() const { return core()->scheduler.statistics(); }
 
 std::vector<StageReport> Engine::drain() {
   const auto reply = std::make_shared<std::promise<std::vector<StageReport>>>();
   auto reports = reply->get_future();
-  scheduler_.send(scheduler_messages::Drain{reply});
+  const std::shared_ptr<Core> asked = core();
+  asked->scheduler.send(scheduler_messages::Drain{reply});
   return reports.get();
 }
 
@@ -74,7 +97,7 @@ void Engine::download(const StateTensor& tensor, const memory::ByteSink& sink) {
     std::exception_ptr error;
   };
   const auto outcome = std::make_shared<Outcome>();
-  scheduler_.send(
+  core()->scheduler.send(
       stage_messages::Download{tensor, [sink, outcome](std::size_t offset, std::span<const std::byte> part) {
                                  const std::lock_guard lock{outcome->mutex};
                                  try {

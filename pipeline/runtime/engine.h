@@ -16,18 +16,21 @@ class Engine : Immovable {
     std::shared_ptr<Peers> peers;
   };
 
-  Engine(const Setup& setup, std::unique_ptr<AdmissionPolicy> policy);
+  Engine(Setup setup, std::unique_ptr<AdmissionPolicy> policy);
 
   /// Cancels unfinished invocations, and waits for the devices to let go. Once the pipeline has failed, or
   /// stalls meanwhile, it waits only for `device_patience`, and leaves behind what is still in use.
   ~Engine();
 
   // These return at once.
-  void install(Installation installation) { scheduler_.send(std::move(installation)); }
-  void replace(scheduler_messages::Replace replace) { scheduler_.send(std::move(replace)); }
+  void install(Installation installation);
   void submit(std::shared_ptr<Submission> submission);
 
-  Statistics statistics() const { return scheduler_.statistics(); }
+  /// So does this, unless its trigger restarts: then it first closes the actors that have failed, and no
+  /// other thread may submit meanwhile.
+  void replace(scheduler_messages::Replace replace);
+
+  Statistics statistics() const;
 
   /// Waits for all that was asked before. Throws if the pipeline has failed.
   std::vector<StageReport> drain();
@@ -38,10 +41,12 @@ class Engine : Immovable {
  private:
   struct Core;
 
-  std::shared_ptr<Observer> observer_;
-  std::shared_ptr<Peers> peers_;
+  std::shared_ptr<Core> core() const;
+  void stop();
+
+  Setup setup_;
+  mutable std::mutex mutex_;
   std::shared_ptr<Core> core_;
-  Scheduler& scheduler_;
 };
 
 /// Reads weights from the model's files, as the type that they are held in, and starts all other state at

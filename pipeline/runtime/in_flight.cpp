@@ -7,8 +7,7 @@ actors::Completion InFlight::next_completion() {
 }
 
 std::shared_ptr<const InFlightBatch> InFlight::add_batch(std::shared_ptr<ActiveInvocation> invocation,
-                                                         int slot_count) {
-  const auto fault_index = static_cast<int>(next_number_ % slot_count);
+                                                         int fault_index) {
   const ActiveInvocation& active = *(batches_[next_number_] = std::move(invocation));
   return std::make_shared<const InFlightBatch>(
       InFlightBatch{active.submission->invocation, fault_index, next_completion()});

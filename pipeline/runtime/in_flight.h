@@ -40,11 +40,13 @@ class InFlight : Immovable {
   bool empty() const { return batches_.empty() && !barrier_; }
   int batch_count() const { return static_cast<int>(batches_.size()); }
   const std::optional<std::uint64_t>& barrier() const { return barrier_; }
-  std::uint64_t next_number() const { return next_number_; }
 
-  /// There are fewer than `slot_count` batches in flight.
+  /// The number that the next batch gets.
+  std::uint64_t next_number() const { return next_number_; }
+  bool has(std::uint64_t number) const { return batches_.contains(number); }
+
   std::shared_ptr<const InFlightBatch> add_batch(std::shared_ptr<ActiveInvocation> invocation,
-                                                 int slot_count);
+                                                 int fault_index);
   actors::Completion add_barrier();
 
   /// Returns whether it was still there.

@@ -1,14 +1,30 @@
 #include "pipeline/runtime/local_workers.h"
 
 namespace troupe::pipeline {
+namespace {
+
+actors::Supervisor supervising(int worker, actors::Supervisor supervisor) {
+  return [worker, supervisor = std::move(supervisor)](const std::exception_ptr& error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const DeviceLost& lost) {
+      supervisor(std::make_exception_ptr(WorkerLost{lost, worker}));
+    } catch (...) {
+      supervisor(error);
+    }
+  };
+}
+
+}  // namespace
 
 LocalWorkers::Actors::Actors(const Setup& setup, Plan chosen)
     : plan(std::move(chosen)), worker_map(plan, setup.exchange) {
   // A batch gives each stage commands in fewer ticks than there are slots, and all stages may share a worker.
-  const int slot_count = in_flight_max(plan);
+  const int slot_count = in_flight_max(plan.stage_count());
   const std::size_t mailbox_size_max = 1024 + std::size_t{1} * slot_count * slot_count * plan.stage_count();
   const auto context = [&](std::string name, int worker) {
-    return actors::Context{std::move(name), *dispatchers[worker], setup.supervisor, mailbox_size_max};
+    return actors::Context{std::move(name), *dispatchers[worker], supervising(worker, setup.supervisor),
+                           mailbox_size_max};
   };
   for (int worker = 0; worker < worker_map.count(); ++worker) {
     if (!worker_map.is_here(worker)) continue;
@@ -22,8 +38,11 @@ LocalWorkers::Actors::Actors(const Setup& setup, Plan chosen)
                        StageActor::Environment{*setup.model, plan, worker_map, slot_count, *setup.observer},
                        stage, devices.at(worker));
   }
-  if (const int worker = worker_map.of_stage(caller); worker_map.is_here(worker))
-    caller_actor.emplace(context("caller", worker), worker_map, devices.at(worker));
+  for (int replica = 0; replica < plan.replica_count(); ++replica) {
+    if (const int worker = worker_map.of_stage(caller - replica); worker_map.is_here(worker))
+      callers.try_emplace(caller - replica, context(worker_map.name(worker), worker), worker_map,
+                          devices.at(worker));
+  }
 }
 
 LocalWorkers::Actors& LocalWorkers::actors() const {
@@ -81,8 +100,8 @@ void LocalWorkers::handle(stage_messages::Load& load) {
 }
 
 void LocalWorkers::handle(worker_messages::Run& run) {
-  if (run.stage == caller) {
-    actors().caller_actor->send(std::move(run.commands));
+  if (run.stage <= caller) {
+    actors().callers.at(run.stage).send(std::move(run.commands));
   } else {
     actors().stages.at(run.stage).send(std::move(run.commands));
   }

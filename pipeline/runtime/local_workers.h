@@ -6,7 +6,15 @@
 namespace troupe::pipeline {
 
 /// Enough micro-batches to keep every stage busy while inputs arrive and outputs leave.
-inline int in_flight_max(const Plan& plan) { return plan.stage_count() + 3; }
+inline int in_flight_max(int stage_count) { return stage_count + 3; }
+
+/// A DeviceLost that a worker has met.
+class WorkerLost : public DeviceLost {
+ public:
+  WorkerLost(const DeviceLost& cause, int lost) : DeviceLost(cause), worker(lost) {}
+
+  int worker;
+};
 
 /// The actors of this process. It outlasts plans, and holds the stages' state between them.
 class LocalWorkers final : public Workers {
@@ -43,7 +51,7 @@ class LocalWorkers final : public Workers {
     WorkerMap worker_map;
     std::map<int, DeviceActor> devices;  ///< By worker.
     std::map<int, StageActor> stages;
-    std::optional<CallerActor> caller_actor;
+    std::map<int, CallerActor> callers;                              ///< By the stages that they stand as.
     std::map<int, std::unique_ptr<actors::Dispatcher>> dispatchers;  ///< Last, so that they stop first.
   };
 

@@ -1,10 +1,14 @@
 #include "pipeline/runtime/rebalancer.h"
 
+#include <fmt/ranges.h>
+
 #include "base/errors.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "memory/devices.h"
 #include "pipeline/plan/migration_plan.h"
-#include "pipeline/runtime/workers.h"
+#include "pipeline/runtime/engine.h"
+#include "pipeline/runtime/survivors.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -32,7 +36,7 @@ void Rebalancer::set_devices(std::vector<Device> devices) try {
   for (const std::optional<int> rank : match_devices(plan.devices, devices)) {
     if (!plan.slowdowns.empty()) slowdowns.push_back(rank ? plan.slowdowns[*rank] : 1);
   }
-  adopt(subject_.propose(std::move(devices), std::move(slowdowns)), trigger);
+  adopt(subject_.propose({std::move(devices), std::move(slowdowns), plan.replica_count()}), trigger);
 } catch (const Refusal& refusal) {
   refuse("the present plan stays, because {}", refusal.what());
 }
@@ -77,13 +81,39 @@ std::optional<Rebalancer::Proposal> Rebalancer::propose_for(const SlowdownDetect
   const double least = std::ranges::min(slowdowns);
   for (double& slowdown : slowdowns) slowdown /= least;
   try {
-    Proposal proposal = subject_.propose(plan.devices, slowdowns);
+    Proposal proposal = subject_.propose({plan.devices, slowdowns, plan.replica_count()});
     if (subject_.predict_seconds(proposal.plan) * speedup_min > subject_.predict_seconds(plan))
       return std::nullopt;
     return proposal;
   } catch (const Refusal&) {
     return std::nullopt;  // The present cuts fit, and the search has found no others that do.
   }
+}
+
+bool Rebalancer::recover(const Statistics& statistics) {
+  if (peers_ != nullptr || !statistics.failed_ranks || std::exchange(has_given_up_, true)) return false;
+  Trigger trigger{Rebalance::Reason::device_lost};
+  const Survivors survivors{statistics, subject_.present().plan};
+  trigger.lost = survivors.lost();
+  for (const Allotment& allotment : survivors.allotments()) {
+    try {
+      const Proposal proposal = subject_.propose(allotment);
+      log::warning("{} failed, so the job goes on with {}", fmt::join(trigger.lost, " and "),
+                   counted(allotment.devices.size(), "device"));
+      adopted_count_ = statistics.rebalances.size();
+      adopt(proposal, trigger);
+      has_given_up_ = false;
+      return true;
+    } catch (const Refusal& refusal) {
+      log::warning("the job cannot go on with {}: {}", counted(allotment.devices.size(), "device"),
+                   refusal.what());
+    }
+  }
+  return false;
+}
+
+void Rebalancer::drain(Engine& engine) {
+  retrying([&] { engine.drain(); }, [&] { return recover(engine.statistics()); });
 }
 
 void Rebalancer::adopt(const Proposal& proposal, const Trigger& trigger) {

@@ -7,12 +7,16 @@ namespace troupe::pipeline {
 using actors::Completion;
 
 Scheduler::Scheduler(actors::Context context, std::unique_ptr<WorkerGroup> workers, Plan plan,
-                     std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout)
+                     std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout,
+                     const Statistics& history)
     : Actor(std::move(context)),
       latest_plan_(std::move(plan)),
       workers_(std::move(workers)),
       policy_(std::move(policy)),
       watchdog_(timeout) {
+  snapshot_.write([&](Statistics& own) {
+    own = {.finished_count = history.finished_count, .rebalances = history.rebalances};
+  });
   workers_->send(worker_messages::Start{latest_plan_});
   publish_plan();
 }
@@ -54,8 +58,10 @@ void Scheduler::receive(scheduler_messages::Replace& replace) {
       range->emplace(trace::Label{"rebalance", trace::Activity::rebalance});
   }});
   latest_plan_ = replace.plan;
-  enqueue(moving(*workers_, std::move(replace.plan), replace.installation.programs, replace.used_pages,
-                 [moved](Bytes bytes) { *moved = bytes; }));
+  if (!replace.trigger.restarts()) {
+    enqueue(moving(*workers_, std::move(replace.plan), replace.installation.programs, replace.used_pages,
+                   [moved](Bytes bytes) { *moved = bytes; }));
+  }
   enqueue(Barrier{[this](const Completion& /*completion*/) { publish_plan(); }});
   load(std::move(replace.installation));
   enqueue(Barrier{
@@ -64,7 +70,8 @@ void Scheduler::receive(scheduler_messages::Replace& replace) {
         const auto now = std::chrono::steady_clock::now();
         snapshot_.write([&](Statistics& statistics) {
           statistics.rebalances.push_back({step.value_or(statistics.finished_count), trigger.reason, *moved,
-                                           now - std::max(trigger.noticed, last_batch_completed_), now});
+                                           now - std::max(trigger.noticed, last_batch_completed_), now,
+                                           trigger.lost});
         });
       }});
   for (Entry& invocation : redirected) enqueue(std::move(invocation));

@@ -61,8 +61,10 @@ class Scheduler final
                            scheduler_messages::WatchDevices, scheduler_messages::WatchInvocations,
                            StageReport, Progress> {
  public:
+  /// It carries on the counts and the rebalances of `history`.
   Scheduler(actors::Context context, std::unique_ptr<WorkerGroup> workers, Plan plan,
-            std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout);
+            std::unique_ptr<AdmissionPolicy> policy, std::chrono::duration<double> timeout,
+            const Statistics& history);
 
   /// Any thread may call it, and it waits for nothing.
   Statistics statistics() const { return snapshot_.read(); }
@@ -104,6 +106,7 @@ class Scheduler final
   void receive(scheduler_messages::WatchInvocations& watch) override;
   void receive(Progress& progress) override { watchdog_.note(std::move(progress)); }
   void watch();
+  void note_loss(const std::exception_ptr& error);
   void fail_pipeline(std::exception_ptr error, bool logs_waits);
   void enqueue_logging_waits();
 

@@ -34,7 +34,21 @@ void Scheduler::receive(scheduler_messages::WatchInvocations& /*watch*/) {
 }
 
 void Scheduler::receive(scheduler_messages::Failed& failed) {
-  if (!lifecycle_.has_ended()) fail_pipeline(failed.error, in_flight_.batch_count() > 0);
+  if (lifecycle_.has_ended()) return;
+  note_loss(failed.error);
+  fail_pipeline(failed.error, in_flight_.batch_count() > 0);
+}
+
+void Scheduler::note_loss(const std::exception_ptr& error) try {
+  std::rethrow_exception(error);
+} catch (const DeviceLost& lost) {
+  const auto* met = dynamic_cast<const WorkerLost*>(&lost);
+  std::vector<int> ranks;
+  for (int rank = 0; met != nullptr && rank < std::ssize(workers_->plan().devices); ++rank) {
+    if (workers_->worker_map().of_rank(rank) == met->worker) ranks.push_back(rank);
+  }
+  snapshot_.write([&](Statistics& statistics) { statistics.failed_ranks = std::move(ranks); });
+} catch (...) {  // NOLINT(bugprone-empty-catch): other devices would meet it again.
 }
 
 void Scheduler::fail_pipeline(std::exception_ptr error, bool logs_waits) {

@@ -31,8 +31,9 @@ void WorkerGroup::assign(const Item& item, const std::shared_ptr<const Part>& pa
   if (item.kind == Item::Kind::task) {
     give(part->program->tasks[item.index].stage, Command::Kind::run);
   } else {
-    give(part->program->transfers[item.index].from, Command::Kind::send);
-    give(part->program->transfers[item.index].to, Command::Kind::receive);
+    const auto [from, to] = map.ends_of(part->program->transfers[item.index]);
+    give(from, Command::Kind::send);
+    give(to, Command::Kind::receive);
   }
 }
 

@@ -17,7 +17,7 @@ struct Start {
   Plan plan;
 };
 
-/// For one stage, or for the caller.
+/// For one stage, or for a caller; see WorkerMap.
 struct Run {
   int stage = 0;
   Commands commands;

@@ -39,9 +39,11 @@ struct Schedule {
   int micro_batch_count = 0;
   std::vector<int> rank_of_stage;
   std::vector<std::vector<Action>> actions;  ///< By rank.
+  int replica_count = 1;                     ///< Each is a chain of its own; see replicas.h.
 
   int rank_count() const { return static_cast<int>(actions.size()); }
   int stage_count() const { return static_cast<int>(rank_of_stage.size()); }
+  int replica_of(int stage) const { return rank_of_stage[stage] / (rank_count() / replica_count); }
   bool has_backward() const;
 
   friend bool operator==(const Schedule&, const Schedule&) = default;

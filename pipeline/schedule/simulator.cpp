@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "pipeline/schedule/dependencies.h"
+#include "pipeline/schedule/replicas.h"
 #include "pipeline/schedule/verifier.h"
 
 namespace troupe::pipeline {
@@ -38,10 +39,39 @@ double peak_of(const std::vector<Action>& row, const Costs& costs, bool trains) 
   return peak;
 }
 
+Costs costs_in(const Chain& chain, const Costs& whole) {
+  const auto first = whole.stages.begin() + chain.first_stage;
+  return {{first, first + chain.schedule.stage_count()}, whole.hop};
+}
+
+std::vector<std::vector<TimedAction>> time_replicas(const Schedule& schedule, const Costs& costs) {
+  if (schedule.replica_count == 1) return time_actions(schedule, verified_order(schedule), costs);
+  std::vector<std::vector<TimedAction>> rows(schedule.rank_count());
+  for (const Chain& chain : chains_of(schedule)) {
+    if (chain.schedule.micro_batch_count == 0) continue;
+    for (int rank = chain.first_rank; auto& row : time_replicas(chain.schedule, costs_in(chain, costs))) {
+      for (TimedAction& timed : row) timed.action = chain.in_whole(timed.action);
+      rows[rank++] = std::move(row);
+    }
+  }
+  return rows;
+}
+
+/// Replicas do not depend on each other, so each may come whole before the next.
+std::vector<Action> order_of_replicas(const Schedule& schedule, const Costs& costs) {
+  std::vector<Action> order;
+  for (const Chain& chain : chains_of(schedule)) {
+    if (chain.schedule.micro_batch_count == 0) continue;
+    for (const Action& action : global_order(chain.schedule, costs_in(chain, costs)))
+      order.push_back(chain.in_whole(action));
+  }
+  return order;
+}
+
 }  // namespace
 
 Timeline simulate(const Schedule& schedule, const Costs& costs) {
-  Timeline timeline{.actions = time_actions(schedule, verified_order(schedule), costs)};
+  Timeline timeline{.actions = time_replicas(schedule, costs)};
   const bool trains = schedule.has_backward();
   double mean_busy = 0;
   for (int rank = 0; rank < schedule.rank_count(); ++rank) {
@@ -59,6 +89,7 @@ Timeline simulate(const Schedule& schedule, const Costs& costs) {
 }
 
 std::vector<Action> global_order(const Schedule& schedule, const Costs& costs) {
+  if (schedule.replica_count > 1) return order_of_replicas(schedule, costs);
   std::vector<Action> order = verified_order(schedule);
   const auto timed = time_actions(schedule, order, costs);
   // With unit costs a start is a depth, which grows along every dependency even where real times stand still.

@@ -6,6 +6,7 @@
 #include "model/composed_model.h"
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/job_data.h"
+#include "pipeline/job/plan_advice.h"
 #include "pipeline/plan/fit_suggestions.h"
 #include "pipeline/serve/server.h"
 #include "troupe/pipeline.h"
@@ -102,18 +103,22 @@ PlanSummary plan_one_request(JobContext& context, const io::StoredTensors& offer
   hints.computed_sizes = graph::ComputedSizes::on_host;
   const io::StoredTensors inputs = suit_to_model(*context.model, offered);
   note_assumptions(*context.model, inputs);
-  return with_suggestions(
+  return plan_with_advice(
+      context,
       [&] {
         const ServingPlanner planner{context.model, options, inputs, hints};
         const Executable& executable = planner.latest_executable();
-        const Report report{*context.model, planner.fit(), planner.deployment()->state, executable};
         context.planner_io.write(context.options, planner.plan(), executable, *planner.deployment());
-        context.observation_files->write(report);
-        return context.summary_of(report);
+        return Report{*context.model, planner.fit(), planner.deployment()->state, executable};
       },
-      [&](const Fit& closest) {
-        return serving_suggestions(context.model, options, inputs, hints, closest);
-      });
+      {[&](const Fit& closest) {
+         return serving_suggestions(context.model, options, inputs, hints, closest);
+       },
+       [&](int replicas) {
+         PipelineOptions changed = options;
+         changed.replicas = replicas;
+         return ServingPlanner{context.model, changed, inputs, hints}.fit();
+       }});
 }
 
 }  // namespace

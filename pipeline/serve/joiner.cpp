@@ -79,7 +79,8 @@ bool Joiner::takes(const Request& request, const Executable& executable) {
 
 void Joiner::submit(Request request, const Executable& executable) {
   std::unique_lock lock{mutex_};
-  under_way_max_ = static_cast<int>(executable.programs.front()->tasks_of_stage.size()) + 1;
+  under_way_max_ =
+      static_cast<int>(executable.programs.front()->tasks_of_stage.size()) + executable.replica_count();
   if (waiting_.empty() && under_way_ < under_way_max_) {
     ++under_way_;
     lock.unlock();

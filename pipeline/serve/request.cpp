@@ -74,7 +74,7 @@ class RequestInvocation final : public Invocation {
       sink(0, bytes);
     }
     if (request_.progress && name == batch_split_.outputs.back().name)
-      request_.progress(micro_batch + 1, batch_split_.count());
+      request_.progress(++finished_count_, batch_split_.count());
   }
 
   void finish(std::exception_ptr error) override { std::exchange(request_.done, nullptr)(std::move(error)); }
@@ -125,6 +125,7 @@ class RequestInvocation final : public Invocation {
   const BatchSplit& batch_split_;
   std::uint64_t seed_;
   OutputSinks sinks_;
+  std::int64_t finished_count_ = 0;
   std::stop_callback<std::function<void()>> on_cancellation_;
 };
 

@@ -7,7 +7,7 @@
 
 namespace troupe::pipeline {
 
-/// Where each output's bytes go, by name. Parts come in any order, from one thread.
+/// Where each output's bytes go, by name. Parts come in any order, one at a time.
 using OutputSinks = std::map<std::string, memory::ByteSink, std::less<>>;
 
 /// An inference request. Its inputs are read, and its outputs written, a micro-batch at a time.

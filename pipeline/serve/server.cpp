@@ -18,8 +18,40 @@ Server::Server(std::shared_ptr<const graph::Model> model, PipelineOptions option
 
 std::shared_ptr<const Executable> Server::prepare(const io::StoredTensors& inputs) {
   auto found = compile(inputs);
-  engine_->drain();
+  drain();
   return found;
+}
+
+std::vector<StageReport> Server::drain() {
+  int recovery_count = 0;
+  const auto wait = [&] {
+    recovery_count = recovery_count_;
+    return engine_->drain();
+  };
+  return retrying(wait, [&] { return has_recovered_since(recovery_count); });
+}
+
+bool Server::has_recovered_since(int recovery_count) {
+  const std::lock_guard lock{mutex_};
+  if (engine_ && recovery_count_ == recovery_count && rebalancer_.recover(engine_->statistics()))
+    ++recovery_count_;
+  return engine_ && recovery_count_ != recovery_count;
+}
+
+void Server::retry_after_loss(Request& request) {
+  const auto retry = [this, recovery_count = recovery_count_.load()](const Request& again,
+                                                                     const std::exception_ptr& error) {
+    try {
+      if (!has_recovered_since(recovery_count)) std::rethrow_exception(error);
+      submit(again);
+    } catch (...) {
+      again.done(std::current_exception());
+    }
+  };
+  request.done = [this, retry, again = request](const std::exception_ptr& error) mutable {
+    if (!is_device_lost(error)) return again.done(error);
+    retries_.post([retry, error, own = std::move(again)] { retry(own, error); });
+  };
 }
 
 std::shared_ptr<const Executable> Server::compile(const io::StoredTensors& inputs) {
@@ -43,6 +75,7 @@ void Server::submit(Request request) {
   std::unique_lock lock{mutex_};
   if (engine_) rebalancer_.review(engine_->statistics());
   const auto found = executable_for(request.inputs, lock);
+  if (planner_->plan().devices.size() > 1) retry_after_loss(request);
   enqueue(std::move(request), found);
 }
 
@@ -98,9 +131,11 @@ Statistics Server::statistics() const {
 }
 
 void Server::close() {
-  const std::lock_guard lock{mutex_};
+  std::unique_lock lock{mutex_};
   if (!last_statistics_) last_statistics_ = engine_ ? engine_->statistics() : Statistics{};
   engine_.reset();
+  lock.unlock();
+  retries_.flush();
 }
 
 bool Server::has_plan() const {
@@ -190,18 +225,20 @@ Installation Server::install_latest() {
 void Server::recut_for(const io::StoredTensors& inputs) {
   const Trigger trigger{Rebalance::Reason::shape};
   const Plan plan = present().plan;
-  rebalancer_.adopt(proposal_of(planner_->successor(plan.devices, plan.slowdowns, &inputs)), trigger);
+  rebalancer_.adopt(
+      proposal_of(planner_->successor({plan.devices, plan.slowdowns, plan.replica_count()}, &inputs)),
+      trigger);
 }
 
-Rebalancer::Proposal Server::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
-  return proposal_of(planner_->successor(std::move(devices), std::move(slowdowns), nullptr));
+Rebalancer::Proposal Server::propose(const Allotment& allotment) {
+  return proposal_of(planner_->successor(allotment, nullptr));
 }
 
 Rebalancer::Proposal Server::proposal_of(ServingPlanner successor) {
   require_movable(*model_);
   Plan plan = successor.fit().plan;
   return {std::move(plan), [this, successor = std::move(successor)](const Trigger& trigger) {
-            if (std::exchange(has_gpu_tensors_, false)) engine_->drain();
+            if (std::exchange(has_gpu_tensors_, false) && !trigger.restarts()) engine_->drain();
             const auto redirect = redirecting(planner_->redirects_to(successor), successor.deployment());
             planner_ = successor;
             ++plan_generation_;

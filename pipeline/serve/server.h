@@ -5,17 +5,21 @@
 #include "pipeline/runtime/engine.h"
 #include "pipeline/runtime/rebalancer.h"
 #include "pipeline/serve/request.h"
+#include "pipeline/serve/serial_queue.h"
 
 namespace troupe::pipeline {
 
 /// Serves a model. It plans for the first inputs that it sees, and compiles each new shape on the thread that
-/// brings it, under no lock that other requests take. A shape that does not fit the cuts moves them. Any
+/// brings it, under no lock that other requests take. A shape that does not fit the cuts moves them, and
+/// the requests that a lost device ends run again on the others. Any
 /// thread may call it.
 class Server final : Immovable, Rebalancer::Subject {
  public:
   Server(std::shared_ptr<const graph::Model> model, PipelineOptions options,
          actors::Runtime& runtime = actors::threads(), PlannerHints hints = {},
          std::shared_ptr<Peers> peers = nullptr);
+
+  ~Server() { close(); }
 
   /// Plans for inputs like these, and waits until the devices are ready for them.
   std::shared_ptr<const Executable> prepare(const io::StoredTensors& inputs);
@@ -63,11 +67,11 @@ class Server final : Immovable, Rebalancer::Subject {
   std::shared_ptr<const Deployment> deployment() const;
   std::set<StateTensor> state() const { return deployment()->state; }
   Report report() const;  ///< Of the latest shapes, with no measurements.
-  std::vector<StageReport> drain() { return engine_->drain(); }
+  std::vector<StageReport> drain();
 
  private:
   Fit present() const override { return planner_->fit(); }
-  Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
+  Rebalancer::Proposal propose(const Allotment& allotment) override;
   double predict_seconds(const Plan& plan) const override { return planner_->predict_largest(plan); }
 
   std::shared_ptr<const Executable> executable_for(const io::StoredTensors& inputs,
@@ -75,6 +79,8 @@ class Server final : Immovable, Rebalancer::Subject {
   void compile_unlocked(const io::StoredTensors& inputs, Requests requests,
                         std::unique_lock<std::mutex>& lock);
   void enqueue(Request request, const std::shared_ptr<const Executable>& executable);
+  void retry_after_loss(Request& request);
+  bool has_recovered_since(int recovery_count);
   void recut_for(const io::StoredTensors& inputs);
   Rebalancer::Proposal proposal_of(ServingPlanner successor);
   Installation install_latest();
@@ -89,11 +95,13 @@ class Server final : Immovable, Rebalancer::Subject {
   std::mutex compile_mutex_;  ///< Taken first. With it, a shape is compiled only once.
   mutable std::mutex mutex_;
   int plan_generation_ = 0;
+  std::atomic<int> recovery_count_ = 0;
   std::optional<ServingPlanner> planner_;
   bool has_gpu_tensors_ = false;  ///< Some request under this plan had, so it cannot go over to another.
   Rebalancer rebalancer_{*this, options_.slowdown_patience, peers_.get()};
   std::shared_ptr<const Deployment> installed_;
   std::optional<Statistics> last_statistics_;  ///< Once it has closed.
+  SerialQueue retries_{"recovery"};
   std::optional<Engine> engine_;
 };
 

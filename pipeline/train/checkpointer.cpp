@@ -134,6 +134,12 @@ void Checkpointer::note_plan(const TrainingPlan& plan) {
   if (resumed_) announce_changes(*resumed_, state_);
 }
 
+std::optional<StateSource> Checkpointer::state_after(std::int64_t steps_done, StateSource otherwise) {
+  const std::optional<Checkpoint> latest = folder_.latest();
+  if (!latest || latest->state.step != steps_done) return std::nullopt;
+  return snapshot_->restore(*latest, std::move(otherwise));
+}
+
 bool Checkpointer::is_due(std::int64_t steps_done) const {
   const std::chrono::duration<double, std::ratio<60>> since = std::chrono::steady_clock::now() - written_at_;
   return (options_.every > 0 && steps_done % options_.every == 0) || since.count() >= options_.minutes;

@@ -33,6 +33,9 @@ class Checkpointer : Immovable {
   /// Notes the plan, and logs each setting that resuming changes.
   void note_plan(const TrainingPlan& plan);
 
+  /// The state in the latest checkpoint, if that is of this step.
+  std::optional<StateSource> state_after(std::int64_t steps_done, StateSource otherwise);
+
   bool is_due(std::int64_t steps_done) const;
 
   /// Gives nothing if the latest will do. `bad_data` is the data set if a row of it has stopped the job.

@@ -5,8 +5,10 @@
 #include "memory/devices.h"
 #include "pipeline/job/job_context.h"
 #include "pipeline/job/job_data.h"
+#include "pipeline/job/plan_advice.h"
 #include "pipeline/observe/training_report.h"
 #include "pipeline/plan/fit_suggestions.h"
+#include "pipeline/plan/replicated_training.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/train/training_config.h"
 #include "pipeline/train/trimming.h"
@@ -72,19 +74,25 @@ struct DryRun {
   PlanSummary plan() {
     data.add_fixed_shapes(*context.model);
     const TrainingProblem given = problem(false);
-    return with_suggestions(
+    std::string description;
+    PlanSummary summary = plan_with_advice(
+        context,
         [&] {
           const TrainingPlan chosen = given.plan();
-          const Report report = report_of(given.objective, chosen);
           context.planner_io.write(context.options, given.objective, chosen);
-          context.observation_files->write(report);
-          PlanSummary summary = context.summary_of(report);
-          summary.text.insert(0, describe_training(given.objective, chosen) + '\n');
-          return summary;
+          description = describe_training(given.objective, chosen);
+          return report_of(given.objective, chosen);
         },
-        [&](const Fit& closest) {
-          return training_suggestions(given.objective, given.examples, given.choices, closest);
-        });
+        {[&](const Fit& closest) {
+           return training_suggestions(given.objective, given.examples, given.choices, closest);
+         },
+         [&](int replicas) {
+           TrainingChoices choices = given.choices;
+           choices.replicas = replicas;
+           return estimate_replicas(given.objective, given.examples, choices);
+         }});
+    summary.text.insert(0, description + '\n');
+    return summary;
   }
 
   Measurements measure() {

@@ -75,9 +75,12 @@ StateSource Snapshot::restore(const Checkpoint& checkpoint, StateSource otherwis
   return [names = names_, tensors = checkpoint.tensors,
           otherwise = std::move(otherwise)](const StateTensor& tensor) {
     const bool is_weight = tensor.key.kind == StateKey::Kind::weight;
-    const auto name = names.find(is_weight ? StateKey{.parameter = tensor.key.parameter} : tensor.key);
+    const auto name = names.find({tensor.key.kind, tensor.key.parameter, is_weight ? 0 : tensor.key.number});
     if (name == names.end()) return otherwise(tensor);
-    return io::converted(tensors.at(name->second), tensor.type.element).read;
+    return memory::ByteSource{
+        [read = io::converted(tensors.at(name->second), tensor.type.element).read,
+         start = tensor.key.part * byte_width(tensor.type.element)](
+            std::size_t offset, std::span<std::byte> part) { read(start + offset, part); }};
   };
 }
 

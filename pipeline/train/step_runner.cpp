@@ -95,13 +95,6 @@ CompileRequest request_for(const TrainingProblem& problem, const TrainingPlan& p
   return request;
 }
 
-std::set<StateTensor> state_of(const Round& round) {
-  std::set<StateTensor> state;
-  for (const Part& part : round.global_order->parts)
-    state.insert(part.program->state.begin(), part.program->state.end());
-  return state;
-}
-
 void widen(std::vector<memory::Footprint>& arenas, const std::vector<memory::Footprint>& others) {
   for (auto other = others.begin(); memory::Footprint & arena : arenas)
     arena = std::ranges::max(arena, *other++, {}, &memory::Footprint::total);
@@ -117,8 +110,14 @@ Engine::Setup with_plan(Engine::Setup setup, Plan plan) {
 StepRunner::StepRunner(Setup setup)
     : setup_(std::move(setup)),
       engine_(with_plan(setup_.engine, plan().fit.plan), std::make_unique<StepAdmission>()) {
-  engine_.install(installation(std::move(setup_.initial_state), setup_.resumes));
-  engine_.drain();
+  engine_.install(installation(setup_.initial_state, setup_.resumes));
+  rebalancer_.drain(engine_);
+}
+
+bool StepRunner::recover(StateSource state, std::int64_t next_step) {
+  setup_.initial_state = std::move(state);
+  setup_.next_step = next_step;
+  return rebalancer_.recover(statistics());
 }
 
 Installation StepRunner::installation(StateSource source, bool resumes) const {
@@ -145,7 +144,7 @@ bool StepRunner::takes(const Examples& batch) {
 void StepRunner::prepare(const TrainingProblem& problem) {
   TrainingPlan next = problem.lay_out(plan().fit.plan);
   // Otherwise a copy of a weight could go stale, or a moment of the optimizer's.
-  if (state_of(next.step) != state_of(plan().step))
+  if (next.step_state != plan().step_state)
     refuse("with a batch of these shapes the model uses its weights in other ways than with the first batch");
   const Fit beside{plan().fit.plan, footprints_of(plan().state, next.arenas, plan().fit.plan)};
   if (beside.fits()) {
@@ -161,8 +160,8 @@ void StepRunner::prepare(const TrainingProblem& problem) {
     refuse_as_too_large(beside, "a batch of these shapes", "or start with such a batch");
   TrainingProblem larger = problem;
   larger.evaluation = setup_.problem.evaluation;
-  larger.choices.devices = plan().fit.plan.devices;
-  larger.choices.hints.slowdowns = plan().fit.plan.slowdowns;
+  larger.choices = setup_.problem.choices;
+  larger.choices.batch_size = problem.choices.batch_size;
   rebalancer_.adopt(proposal_for(std::move(larger)), {Rebalance::Reason::shape});
 }
 
@@ -182,10 +181,9 @@ std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, co
                   settings.loss_scale});
 }
 
-Rebalancer::Proposal StepRunner::propose(std::vector<Device> devices, std::vector<double> slowdowns) {
+Rebalancer::Proposal StepRunner::propose(const Allotment& allotment) {
   TrainingProblem problem = setup_.problem;
-  problem.choices.devices = std::move(devices);
-  problem.choices.hints.slowdowns = std::move(slowdowns);
+  problem.choices.adopt(allotment);
   return proposal_for(std::move(problem));
 }
 
@@ -193,15 +191,16 @@ Rebalancer::Proposal StepRunner::proposal_for(TrainingProblem problem) {
   require_movable(*setup_.engine.model);
   problem.choices.micro_batches = static_cast<int>(plan().step.rows.size());
   const auto next = std::make_shared<TrainingPlan>(problem.plan());
-  return {next->fit.plan, [this, next, problem = std::move(problem)](const Trigger& trigger) {
-            setup_.plan = std::move(*next);
-            setup_.problem = problem;
-            planned_signature_ = problem.signature();
-            by_evaluation_ = {};
-            other_shapes_ = {};
-            engine_.replace({plan().fit.plan, installation(initial_state(setup_.engine.model), false),
-                             trigger, setup_.next_step});
-          }};
+  return {
+      next->fit.plan, [this, next, problem = std::move(problem)](const Trigger& trigger) {
+        setup_.plan = std::move(*next);
+        setup_.problem = problem;
+        planned_signature_ = problem.signature();
+        by_evaluation_ = {};
+        other_shapes_ = {};
+        StateSource source = trigger.restarts() ? setup_.initial_state : initial_state(setup_.engine.model);
+        engine_.replace({plan().fit.plan, installation(std::move(source), false), trigger, setup_.next_step});
+      }};
 }
 
 void StepRunner::prepare_evaluation(const Examples& examples) {
@@ -252,7 +251,21 @@ Evaluation StepRunner::evaluate(const Examples& examples) {
   return evaluation;
 }
 
+void StepRunner::read_shards(const StateKey& key, const memory::ByteSink& sink) {
+  std::map<std::int64_t, StateTensor> shards;
+  for (const StateTensor& tensor : plan().state) {
+    if (StateKey{tensor.key.kind, tensor.key.parameter, tensor.key.number} == key)
+      shards[tensor.key.part] = tensor;
+  }
+  for (const auto& [first, shard] : shards) {
+    engine_.download(
+        shard, [&sink, start = first * byte_width(shard.type.element)](
+                   std::size_t offset, std::span<const std::byte> part) { sink(start + offset, part); });
+  }
+}
+
 void StepRunner::read(const StateKey& key, const memory::ByteSink& sink) {
+  if (key.kind == StateKey::Kind::moment) return read_shards(key, sink);
   // Copies agree, but for a statistic that several nodes store, where the last store counts.
   const auto last_first = plan().state | std::views::reverse;
   const auto found = std::ranges::find(last_first, key, &StateTensor::key);

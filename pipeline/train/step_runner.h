@@ -54,6 +54,10 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   /// stays, if none fits.
   void set_devices(std::vector<Device> devices) { rebalancer_.set_devices(std::move(devices)); }
 
+  /// After a DeviceLost, starts anew on the devices that are left, with the state before step `next_step`.
+  /// Returns whether it could.
+  bool recover(StateSource state, std::int64_t next_step);
+
   /// Over all of the examples. It compiles for new shapes, and moves the cuts if they do not fit.
   Evaluation evaluate(const Examples& examples);
 
@@ -67,7 +71,7 @@ class StepRunner final : Immovable, Rebalancer::Subject {
 
  private:
   Fit present() const override { return plan().fit; }
-  Rebalancer::Proposal propose(std::vector<Device> devices, std::vector<double> slowdowns) override;
+  Rebalancer::Proposal propose(const Allotment& allotment) override;
   double predict_seconds(const Plan& plan) const override { return setup_.problem.lay_out(plan).fit.seconds; }
 
   struct OtherShape {
@@ -76,6 +80,7 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   };
 
   void install();
+  void read_shards(const StateKey& key, const memory::ByteSink& sink);
   Rebalancer::Proposal proposal_for(TrainingProblem problem);
   void prepare_evaluation(const Examples& examples);
   Installation installation(StateSource source, bool resumes) const;

@@ -72,6 +72,7 @@ TrainingConfig::TrainingConfig(PipelineOptions pipeline_options, TrainingOptions
   choices.devices = pipeline.devices;
   choices.micro_batches = pipeline.micro_batches;
   choices.cuts = pipeline.cuts;
+  choices.replicas = std::max(pipeline.replicas, 1);
   choices.schedule = training.schedule;
   if (names_schedule_file(training.schedule)) choices.schedule = read_schedule_csv(training.schedule);
   if (!training.schedule_csv.empty()) choices.schedule = parse_schedule_csv(training.schedule_csv, "custom");

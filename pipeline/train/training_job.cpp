@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/lists.h"
+#include "base/log.h"
 #include "model/export.h"
 #include "pipeline/observe/training_report.h"
 #include "pipeline/runtime/capacities.h"
@@ -19,6 +20,7 @@ TrainingJob::TrainingJob(std::shared_ptr<const graph::Model> model, TrainingConf
     checkpointer_.emplace(config_.training.checkpoints);
     checkpointer_->check_loss(config_);
     history_.first_step = checkpointer_->state().step;
+    log_ = StepLog{history_.first_step};
   }
   if (config_.choices.optimizer.scales_loss)
     loss_scale_ = checkpointer_ ? checkpointer_->state().loss_scale : LossScale{};
@@ -55,6 +57,13 @@ void TrainingJob::set_devices(std::vector<Device> devices) {
 void TrainingJob::define(const io::StoredTensors& data, bool is_data_set,
                          const io::StoredTensors* evaluation) {
   ensure(steps_started() == history_.first_step, "a job is defined before its first step");
+  if (runner_ && !statistics().rebalances.empty()) {
+    const Plan& latest = plan().fit.plan;
+    config_.choices.adopt({latest.devices,
+                           {},
+                           latest.replica_count(),
+                           latest.devices.size() != config_.choices.devices.size()});
+  }
   runner_.reset();
   plan_.reset();
   const graph::Loss loss = config_.loss_for(data);
@@ -112,22 +121,73 @@ std::shared_ptr<const TrainingJob::BatchShape> TrainingJob::shape_of(const Examp
   return shape;
 }
 
-void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_count) {
+void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_count,
+                             std::function<Examples()> redraw) {
   StepSettings settings{
       group_settings(config_.training, config_.choices.optimizer.rule, steps_started(), step_count)};
-  StepRunner& runner = start();
-  if (!runner.takes(batch)) runner.prepare(shape_of(batch)->problem);
-  if (under_way_.empty()) last_finished_ = std::chrono::steady_clock::now();
+  start();
   adjust_loss_scale();
   if (loss_scale_) settings = {std::move(settings.groups), loss_scale_->skipped_steps, loss_scale_->factor};
-  under_way_.emplace_back(runner.step(std::move(batch), steps_started(), settings));
+  const bool was_idle = under_way_.empty();
+  under_way_.push_back(submit(batch, steps_started(), settings));
+  if (was_idle) last_finished_ = std::chrono::steady_clock::now();
   if (loss_scale_) last_scaled_ = under_way_.back();
+
+  Bytes held;
+  for (const auto& [name, tensor] : batch.tensors)
+    held += redraw ? Bytes{} : tensor.type.bytes() + Bytes{sizeof tensor};
+  log_.add({redraw ? std::move(redraw) : [own = std::move(batch)] { return own; }, std::move(settings)},
+           held);
+  if (peers_ || plan().fit.plan.devices.size() == 1) log_.forget();
+}
+
+std::shared_future<StepResult> TrainingJob::submit(Examples batch, std::int64_t number,
+                                                   const StepSettings& settings) {
+  if (!runner_->takes(batch)) runner_->prepare(shape_of(batch)->problem);
+  return runner_->step(std::move(batch), number, settings);
+}
+
+bool TrainingJob::recover() {
+  if (!runner_ || !statistics().failed_ranks) return false;
+  const auto restart = [&] {
+    if (!log_.steps()) {
+      if (!peers_ && plan().fit.plan.devices.size() > 1)
+        log::warning(
+            "the job cannot recover, since it has not kept all batches since step {}; write checkpoints more "
+            "often",
+            log_.first_step());
+      return false;
+    }
+    const std::optional<StateSource> state =
+        log_.first_step() == history_.first_step
+            ? initial_state_
+            : checkpointer_->state_after(log_.first_step(), initial_state(model_));
+    return state && runner_->recover(*state, log_.first_step());
+  };
+  if (!restart()) return false;
+  retrying([&] { replay(); }, restart);
+  return true;
+}
+
+/// The steps that were under way are so again.
+void TrainingJob::replay() {
+  std::shared_future<StepResult> previous;
+  for (std::int64_t number = log_.first_step(); const auto& [batch, settings] : *log_.steps()) {
+    const std::shared_future<StepResult> next = submit(batch(), number, settings);
+    if (previous.valid()) previous.get();
+    previous = number < steps_done() ? next : std::shared_future<StepResult>{};
+    if (number >= steps_done()) under_way_[number - steps_done()] = next;
+    ++number;
+  }
+  if (previous.valid()) previous.get();
+  if (last_scaled_.valid() && !under_way_.empty()) last_scaled_ = under_way_.back();
 }
 
 /// It waits for the step before, so steps with a scaled loss do not overlap.
 void TrainingJob::adjust_loss_scale() try {
   if (!last_scaled_.valid()) return;
-  loss_scale_->note_step(std::exchange(last_scaled_, {}).get().has_overflowed);
+  loss_scale_->note_step(recovering([&] { return last_scaled_.get(); }).has_overflowed);
+  last_scaled_ = {};
   if (loss_scale_->is_exhausted())
     fail("training has diverged: the gradient is not finite at any scale of the loss");
   history_.skipped_steps = loss_scale_->skipped_steps;
@@ -142,8 +202,9 @@ void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
     if (failure_) std::rethrow_exception(failure_);
     const std::int64_t step = steps_done();
     try {
-      const double loss = under_way_.front().get().loss;
-      const auto finished = under_way_.front().get().finished;
+      const StepResult result = recovering([&] { return under_way_.front().get(); });
+      const double loss = result.loss;
+      const auto finished = std::max(result.finished, last_finished_);
       if (!std::isfinite(loss)) {
         fail(
             "training has diverged: the loss of step {} is {}; try a lower --lr or --clip-norm, and check "
@@ -165,7 +226,7 @@ void TrainingJob::finish_steps(std::size_t left, const StepListener& listener) {
 }
 
 Evaluation TrainingJob::evaluate(const Examples& examples) {
-  const Evaluation evaluation = start().evaluate(examples);
+  const Evaluation evaluation = recovering([&] { return start().evaluate(examples); });
   history_.evaluations.emplace_back(steps_done(), evaluation);
   return evaluation;
 }
@@ -174,7 +235,15 @@ std::optional<std::filesystem::path> TrainingJob::write_checkpoint(const Example
   if (failure_) std::rethrow_exception(failure_);
   // The devices would be a step ahead of what the checkpoint says.
   if (!under_way_.empty()) refuse("a checkpoint cannot be written while a step is under way");
-  return checkpointer_ && runner_ ? checkpointer_->write(*runner_, bad_data) : std::nullopt;
+  if (!checkpointer_ || !runner_) return std::nullopt;
+  std::optional<std::filesystem::path> path =
+      recovering([&] { return checkpointer_->write(*runner_, bad_data); });
+  log_ = StepLog{steps_done()};
+  return path;
+}
+
+void TrainingJob::keep_if_best(double evaluation_loss) {
+  if (checkpointer_) recovering([&] { checkpointer_->keep_if_best(start(), evaluation_loss); });
 }
 
 graph::TrainedBytes TrainingJob::trained_bytes(graph::ParameterIndex index) {
@@ -189,13 +258,14 @@ void TrainingJob::save(const std::filesystem::path& path, const std::vector<std:
   Shapes shapes;
   if (runner_)
     shapes = bind_rows(problem_->examples.tensors, problem_->examples.batch, plan().step.rows.front()).shapes;
-  modeling::save_model(*model_, path, stages, shapes,
-                       [this](graph::ParameterIndex index) { return trained_bytes(index); });
+  recovering([&] {
+    modeling::save_model(*model_, path, stages, shapes, std::bind_front(&TrainingJob::trained_bytes, this));
+  });
 }
 
 void TrainingJob::save_adapter(const std::filesystem::path& folder) {
-  modeling::save_adapter(*model_, folder,
-                         [this](graph::ParameterIndex index) { return trained_bytes(index); });
+  recovering(
+      [&] { modeling::save_adapter(*model_, folder, std::bind_front(&TrainingJob::trained_bytes, this)); });
 }
 
 void TrainingJob::check_saving(const std::filesystem::path& path,
@@ -208,14 +278,15 @@ Tensors TrainingJob::trained_weights() {
   Tensors weights;
   for (graph::ParameterIndex index = 0; const graph::ModelParameter& parameter : model_->parameters) {
     if (const graph::TrainedBytes read = trained_bytes(index++))
-      read(io::sink_into(weights[parameter.name] = Tensor{parameter.type}));
+      recovering([&] { read(io::sink_into(weights[parameter.name] = Tensor{parameter.type})); });
   }
   return weights;
 }
 
 Report TrainingJob::report(double other_seconds) {
   if (!plan_) refuse("there is no plan until the trainer has seen a batch");
-  const std::vector<StageReport> stages = runner_ ? runner_->drain() : std::vector<StageReport>{};
+  const std::vector<StageReport> stages =
+      runner_ ? recovering([&] { return runner_->drain(); }) : std::vector<StageReport>{};
   Report report = report_of(problem_->objective, plan());
   history_.trainable = report.training->trainable;
   report.training = history_;

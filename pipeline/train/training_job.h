@@ -6,11 +6,13 @@
 #include "pipeline/observe/report.h"
 #include "pipeline/train/checkpointer.h"
 #include "pipeline/train/data_check.h"
+#include "pipeline/train/step_log.h"
 
 namespace troupe::pipeline {
 
 /// A model in training, whoever brings its batches: the plan, the steps under way, the losses so far, and the
-/// checkpoints. One thread uses it.
+/// checkpoints. After a lost device it goes back to the last of those, and takes the steps since then again.
+/// One thread uses it.
 class TrainingJob : Immovable {
  public:
   /// Hears of a step that has finished.
@@ -51,8 +53,12 @@ class TrainingJob : Immovable {
   void check_batch(const Examples& batch, const DataCheck::RowNumber& number = std::identity{});
 
   /// Starts the next step, on a batch of any shape that fits. `step_count` is the whole job's, if it is
-  /// known.
-  void start_step(Examples batch, std::optional<std::int64_t> step_count);
+  /// known. The batch is kept for a recovery, unless `redraw` can give it again.
+  void start_step(Examples batch, std::optional<std::int64_t> step_count,
+                  std::function<Examples()> redraw = {});
+
+  /// Those functions may no longer be called.
+  void forget_steps() { log_.forget(); }
 
   /// Waits until only `left` are under way. Throws Error for a loss that is not finite.
   void finish_steps(std::size_t left, const StepListener& listener = {});
@@ -60,6 +66,7 @@ class TrainingJob : Immovable {
   // These are for when no step is under way.
   Evaluation evaluate(const Examples& examples);
   std::optional<std::filesystem::path> write_checkpoint(const Examples* bad_data = nullptr);
+  void keep_if_best(double evaluation_loss);
   void save(const std::filesystem::path& path, const std::vector<std::string>& stages = {});
   void save_adapter(const std::filesystem::path& folder);
   Tensors trained_weights();
@@ -83,7 +90,14 @@ class TrainingJob : Immovable {
 
   std::shared_ptr<const BatchShape> shape_of(const Examples& batch);
   graph::TrainedBytes trained_bytes(graph::ParameterIndex index);
+  std::shared_future<StepResult> submit(Examples batch, std::int64_t number, const StepSettings& settings);
   void adjust_loss_scale();
+  bool recover();
+  void replay();
+
+  auto recovering(const auto& work) {
+    return retrying(work, [this] { return recover(); });
+  }
 
   std::shared_ptr<const graph::Model> model_;
   TrainingConfig config_;
@@ -99,6 +113,7 @@ class TrainingJob : Immovable {
   std::optional<StepRunner> runner_;
 
   std::deque<std::shared_future<StepResult>> under_way_;
+  StepLog log_;
   std::optional<LossScale> loss_scale_;
   std::shared_future<StepResult> last_scaled_;  ///< Until the scale has heard of it.
   Report::Training history_;

@@ -99,12 +99,18 @@ TrainingLoop::Ending TrainingLoop::take_steps() {
   const TrainingOptions& training = job_.config().training;
   io::StoredTensors with_rows;
   for (const std::string& name : examples().batch.inputs) with_rows[name] = examples().tensors.at(name);
-  Batches batches{std::move(with_rows), {batch_size(), training.shuffle, training.seed}};
+  Batches& batches =
+      batches_.emplace(std::move(with_rows), BatchOrder{batch_size(), training.shuffle, training.seed});
   batches.seek(data_position_);
 
   while (job_.steps_started() < step_count_) {
     const std::int64_t epoch = batches.position() / batches.rows();
-    job_.start_step(next_batch(batches), step_count_);
+    const auto redraw = [this, position = batches.position()] {
+      Batches earlier = *batches_;
+      earlier.seek(position);
+      return next_batch(earlier);
+    };
+    job_.start_step(next_batch(batches), step_count_, redraw);
     // A step is started before the one ahead of it has finished, so the devices never wait for this thread.
     finish_steps(1);
     if (job_.steps_started() == step_count_) break;
@@ -148,8 +154,7 @@ void TrainingLoop::finish_steps(std::size_t left, bool tells) {
 void TrainingLoop::evaluate() {
   if (!job_.problem().evaluation) return;
   const Evaluation evaluation = job_.evaluate(*job_.problem().evaluation);
-  if (Checkpointer* checkpointer = job_.checkpointer())
-    checkpointer->keep_if_best(job_.start(), evaluation.loss);
+  job_.keep_if_best(evaluation.loss);
   if (options_.evaluated) options_.evaluated(evaluation);
 }
 

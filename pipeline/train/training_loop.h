@@ -14,6 +14,10 @@ class TrainingLoop : Immovable {
   TrainingLoop(TrainingJob& job, const io::StoredTensors& data, const io::StoredTensors* evaluation = nullptr,
                FitOptions options = {});
 
+  ~TrainingLoop() {
+    if (batches_) job_.forget_steps();
+  }
+
   std::int64_t step_count() const { return step_count_; }
 
   /// Runs the remaining steps, and returns false if it was asked to stop. However it ends, it first keeps
@@ -37,6 +41,7 @@ class TrainingLoop : Immovable {
 
   TrainingJob& job_;
   FitOptions options_;
+  std::optional<Batches> batches_;
   std::optional<Trimmer> trimmer_;
   std::int64_t data_position_ = 0;  ///< Batches::position after the steps that are done.
   std::int64_t step_count_ = 0;

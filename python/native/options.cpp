@@ -73,6 +73,8 @@ void Keywords::read(PipelineOptions& options) {
   take("devices_file", options.devices_file);
   take("threads", options.threads);
   take("micro_batches", options.micro_batches);
+  take("replicas", options.replicas);
+  take("gpu", options.gpu);
   take("cut", options.cuts);
   take("max_shape", options.max_shapes);
   take("outputs", options.outputs);

@@ -176,17 +176,20 @@ class Export:
 
     def write(self, path: pathlib.Path, locations: Mapping[str, str]) -> None:
         """Each weight refers to a name, which the library looks up in its option `weights`."""
-        for name in self.weights:
+        for name, location in locations.items():
             value = self.graph.graph.initializers[name]
             held = value.const_value
             value.const_value = onnx_ir.ExternalTensor(
-                locations[name], None, None, held.dtype, shape=held.shape, name=name
+                location, None, None, held.dtype, shape=held.shape, name=name
             )
         onnx_ir.save(self.graph, path)
 
     @contextlib.contextmanager
     def source(self, needs_weights: bool = True) -> Iterator[Source]:
-        is_meta = any(self.state[name].is_meta for name in self.weights)
+        absent = [
+            name for name in self.graph.graph.initializers if name in self.state and self.state[name].is_meta
+        ]
+        is_meta = bool(absent)
         if is_meta and needs_weights:
             raise Refusal(
                 "the module is on the meta device, and so has no weights; troupe.from_pretrained reads "
@@ -194,7 +197,7 @@ class Export:
             )
         with tempfile.TemporaryDirectory() as folder:
             path = pathlib.Path(folder, "module.onnx")
-            self.write(path, {name: name for name in self.weights})
+            self.write(path, {name: name for name in self.weights + absent})
             tensors = {name: arrays.dense(self.state[name].cpu()) for name in self.weights if not is_meta}
             yield Source(path, {"weights": {"tensors": tensors}})
 

@@ -28,6 +28,7 @@ class PipelineOptions(ModelOptions, total=False):
     devices_file: Path
     threads: int
     micro_batches: int
+    replicas: int
     cut: Patterns
     max_shape: Mapping[str, Sequence[int]]
     outputs: Patterns
@@ -110,7 +111,7 @@ class GeneratorOptions(PipelineOptions, total=False):
 
 
 class PlanOptions(TrainingOptions, GeneratorOptions, total=False):
-    pass
+    gpu: str
 
 
 class SamplingOptions(TypedDict, total=False):

@@ -18,7 +18,7 @@ def plan(
     model: Any,
     data: arrays.Data | None = None,
     *,
-    shape: Mapping[str, Sequence[int]] | None = None,
+    shape: Mapping[str, Sequence[int] | int] | None = None,
     train: bool = False,
     generate: bool = False,
     optimizer: Any = None,
@@ -39,7 +39,8 @@ def plan(
         )
         source = source_of(model)
         given |= source.options
-        inputs = ({} if data is None else arrays.dataset(data)) | {"shapes": dict(shape or {})}
+        sizes = {name: [size] if isinstance(size, int) else size for name, size in (shape or {}).items()}
+        inputs = ({} if data is None else arrays.dataset(data)) | {"shapes": sizes}
         make = _native.plan_training if train else _native.plan_inference
         summary = interruptibly(
             lambda: (

@@ -55,6 +55,24 @@ TEST(OnGpus, AFailedGpuIsALostDevice) {
   EXPECT_THROW(y_for(pipeline, column({1})), DeviceLost);
 }
 
+TEST(OnGpus, ATrainerTakesItsStepsAgainAfterALostGpuUntilNoneIsLeft) {
+  const TemporaryFolder folder;
+  const Model model{tiny_mlp().save(folder / "mlp.onnx")};
+  cuda_double::Gpus gpus{{.count = 3}};
+  Trainer unbroken{model, on_hosts(1, 2)};
+  Trainer trainer{model, {.devices = parse_devices("cuda:0-2@64MiB"), .micro_batches = 2}};
+  for (int step = 0; step < 6; ++step) {
+    if (step == 2 || step == 4) gpus.fail(cuda_double::Call::kernel, 5);
+    const Tensors batch{{"x", random_floats({4 + step % 2, 8}, step)},
+                        {"labels", random_integers({4 + step % 2}, step, 4)}};
+    EXPECT_NEAR(trainer.step(batch), unbroken.step(batch), 1e-5);
+  }
+  EXPECT_THAT(trainer.report(), testing::ContainsRegex("device_lost.*\"cuda:.*device_lost"));
+  gpus.fail(cuda_double::Call::kernel, 5);
+  EXPECT_THROW(trainer.step({{"x", random_floats({4, 8}, 1)}, {"labels", random_integers({4}, 1, 4)}}),
+               DeviceLost);
+}
+
 TEST(OnGpus, AStageIsReplayedOnlyIfItPermits) {
   constexpr int requests = 60;
   for (const bool capturable : {false, true}) {

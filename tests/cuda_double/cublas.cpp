@@ -282,7 +282,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               cublasLtMatrixLayout_t Cdesc, void* D, cublasLtMatrixLayout_t Ddesc,
                               const cublasLtMatmulAlgo_t* algo, void* workspace, size_t workspaceSizeInBytes,
                               cudaStream_t stream) {
-  return serve_cublas([&](Machine& machine) {
+  return Machine::serve(CUBLAS_STATUS_EXECUTION_FAILED, [&](Machine& machine) {
     const Matrices& d = inside(Ddesc);
     const Multiplication work{inside(computeDesc),
                               inside(Adesc),

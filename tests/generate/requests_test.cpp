@@ -115,7 +115,57 @@ TEST_F(Requests, ACoroutineAwaitsTokensAndErrors) {
   EXPECT_ERROR("are not finite", bad.get());
 }
 
+std::vector<Tokens> six_continuations(Generator& generator) {
+  std::vector<std::future<Generation>> futures;
+  futures.reserve(6);
+  for (int seed = 0; seed < 6; ++seed)
+    futures.push_back(generator.submit(random_tokens(3 + 4 * seed, seed), {.max_new_tokens = 8}));
+  std::vector<Tokens> all;
+  all.reserve(futures.size());
+  for (std::future<Generation>& future : futures) all.push_back(future.get().tokens);
+  return all;
+}
+
+TEST_F(Requests, AreSharedOutAmongReplicasWhosePagesMoveWithThem) {
+  const Model model = model_from(tiny_gpt({.positions = 64}));
+  Generator alone{model, on_hosts(1)};
+  const std::vector<Tokens> expected = six_continuations(alone);
+  PipelineOptions options = on_hosts(4);
+  options.replicas = 2;
+  Generator generator{model, options};
+  EXPECT_EQ(six_continuations(generator), expected);
+  generator.close();
+  for (const StageStatistics& stage : generator.statistics().stages) EXPECT_GT(stage.busy.count(), 0);
+
+  Generator moving{model, options};
+  six_continuations(moving);
+  moving.set_devices(parse_devices("cpu,cpu"));
+  EXPECT_EQ(six_continuations(moving), expected);
+  EXPECT_GT(moving.statistics().cached_prompt_tokens, 0);
+}
+
 #ifdef TROUPE_CUDA_DOUBLE
+TEST_F(Requests, OnGpusALostDeviceChangesNoToken) {
+  using cuda_double::Call;
+  const Model model = model_from(tiny_gpt({.positions = 64}));
+  Generator alone{model, on_hosts(1)};
+  const std::vector<Tokens> expected = six_continuations(alone);
+  for (std::uint64_t seed = 0; const auto& [call, nth] : {std::pair{Call::kernel, 1},
+                                                          {Call::kernel, 150},
+                                                          {Call::matmul, 40},
+                                                          {Call::copy, 9},
+                                                          {Call::transfer, 3}}) {
+    cuda_double::Gpus gpus{{.seed = ++seed}};
+    Generator generator{
+        model,
+        {.devices = parse_devices("cuda:0-1@64MiB"), .replicas = 2 - static_cast<int>(seed % 2)},
+        {.max_sequences = 4, .batch_tokens = 8}};
+    gpus.fail(call, nth);
+    EXPECT_EQ(six_continuations(generator), expected) << seed;
+    EXPECT_EQ(generator.statistics().stages.size(), 1) << seed;
+  }
+}
+
 TEST_F(Requests, OnGpusDecodingIsReplayedAndALostDeviceEndsThemAll) {
   cuda_double::Gpus gpus;
   Generator generator{model_from(tiny_gpt({.positions = 64})),

@@ -30,12 +30,13 @@ TEST(OnTheDouble, TrainingAgreesWithTheHost) {
 }
 
 /// Fails the first, a middle and the last of each kind of call that `job` makes. Gives the kinds that it
-/// made.
-std::set<Call> fail_each_call(const std::function<void()>& job) {
+/// made. A lack of memory ends the job, and after any other failure it goes on without that GPU.
+std::set<Call> fail_each_call(const std::function<Tensors()>& job) {
   std::map<Call, int> counts;
+  Tensors expected;
   {
     const Gpus gpus;
-    job();
+    expected = job();
     for (const Call call : {Call::allocate, Call::pin, Call::copy, Call::kernel, Call::matmul,
                             Call::convolution, Call::join, Call::transfer}) {
       if (gpus.count(call) > 0) counts[call] = gpus.count(call);
@@ -48,19 +49,31 @@ std::set<Call> fail_each_call(const std::function<void()>& job) {
       SCOPED_TRACE(fmt::format("call {} of {} of kind {}", nth, count, static_cast<int>(call)));
       Gpus gpus{{.seed = static_cast<std::uint64_t>(nth)}};
       gpus.fail(call, nth);
-      EXPECT_THROW(job(), Error);
+      if (call == Call::allocate || call == Call::pin) {
+        EXPECT_THROW(job(), Error);
+      } else {
+        EXPECT_LE(difference(job(), expected), 1e-4);
+      }
     }
   }
   return kinds;
 }
 
-TEST(OnTheDouble, AFailureOfAnyCallEndsTrainingAndLeaksNothing) {
+TEST(OnTheDouble, TrainingOutlastsAFailureOfAnyCallAndLeaksNothing) {
   const SharedModel model = graph::random_model(1);
   const Tensors data = graph::random_batch(1, 10);
-  EXPECT_GE(fail_each_call([&] { train(model, data, short_config("cuda:0,cuda:1")); }).size(), 7);
+  const auto job = [&] { return train(model, data, short_config("cuda:0@64MiB,cuda:1@64MiB")); };
+  EXPECT_GE(fail_each_call(job).size(), 7);
 }
 
-TEST(OnTheDouble, AFailureOfAnyCallEndsServingAndLeaksNothing) {
+TEST(OnTheDouble, GpusThatCannotBeJoinedWhileTheirMemoryIsMeasuredStartNoJob) {
+  Gpus gpus;
+  gpus.fail(Call::join, 1);
+  EXPECT_ERROR("NCCL could not",
+               train(graph::random_model(1), graph::random_batch(1, 10), short_config("cuda:0,cuda:1")));
+}
+
+TEST(OnTheDouble, ServingOutlastsAFailureOfAnyCallAndLeaksNothing) {
   using Scope = graph::FormulaModel::Scope;
   std::mt19937_64 random{1};
   const auto model = std::make_shared<graph::FormulaModel>();
@@ -77,10 +90,11 @@ TEST(OnTheDouble, AFailureOfAnyCallEndsServingAndLeaksNothing) {
   model->outputs = {"d"};
   const Tensors inputs{{"x", graph::random_tensor({ElementType::float32, {4, 4, 6, 6}}, random)}};
   const auto serve = [&] {
-    Server server{
-        model,
-        {.devices = devices_named("cuda:0,cuda:1,cpu,cuda:1"), .micro_batches = 2, .cuts = {"b", "c", "d"}}};
-    submit(server, inputs).get();
+    Server server{model,
+                  {.devices = devices_named("cuda:0@64MiB,cuda:1@64MiB,cpu,cuda:1@64MiB"),
+                   .micro_batches = 2,
+                   .cuts = {"b", "c", "d"}}};
+    return submit(server, inputs).get();
   };
   EXPECT_EQ(fail_each_call(serve).size(), 8);
 }

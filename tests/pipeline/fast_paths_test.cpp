@@ -99,10 +99,10 @@ TEST(FastPathsOnTheDouble, MixedPrecisionAgreesWithTheHost) {
   }
 }
 
-TEST(FastPathsOnTheDouble, AFailedReplayEndsTraining) {
+TEST(FastPathsOnTheDouble, AFailedReplayEndsTrainingOnTheOnlyGpu) {
   Gpus gpus;
   gpus.fail(Call::replay, 3);
-  EXPECT_THROW(train(graph::random_model(1), graph::random_batch(1, 10), config_of_steps("cuda:0,cuda:1", 8)),
+  EXPECT_THROW(train(graph::random_model(1), graph::random_batch(1, 10), config_of_steps("cuda:0", 8)),
                Error);
 }
 

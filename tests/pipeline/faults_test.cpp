@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "pipeline/layouts.h"
+#include "support/files.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -26,12 +27,16 @@ enum class Mishap : std::uint8_t {
 /// Counts the chances for one kind of mishap, and takes the `nth`. Only one exists at a time.
 class Saboteur : Immovable {
  public:
-  Saboteur(Mishap mishap, int nth) : mishap_(mishap), nth_(nth) { active = this; }
+  Saboteur(Mishap mishap, int nth, bool loses_device = false)
+      : mishap_(mishap), nth_(nth), loses_device_(loses_device) {
+    active = this;
+  }
   ~Saboteur() { active = nullptr; }
 
   static void strike(Mishap mishap) {
     Saboteur* self = active;
-    if (self != nullptr && mishap == self->mishap_ && ++self->chance_count == self->nth_) fail("sabotage");
+    if (self == nullptr || mishap != self->mishap_ || ++self->chance_count != self->nth_) return;
+    self->loses_device_ ? lose_device("sabotage") : fail("sabotage");
   }
 
   static inline std::atomic<Saboteur*> active = nullptr;
@@ -41,6 +46,7 @@ class Saboteur : Immovable {
  private:
   Mishap mishap_;
   int nth_;
+  bool loses_device_;
 };
 
 class FrailBackend final : public memory::Backend {
@@ -240,6 +246,82 @@ TEST_F(HostFaults, AreToldWithTheirStageDeviceAndActionOfEveryKind) {
     }
   }
   EXPECT_EQ(kinds, (std::set<std::string>{"F", "I", "W", "B", " "}));  // The last is of "0 update".
+}
+
+/// Loses a device at seeded chances for each mishap. `job` checks its results, and says whether it has
+/// recovered.
+void expect_recovery(std::span<const Mishap> mishaps, const std::function<bool()>& job) {
+  std::mt19937_64 random{mishaps.size()};
+  for (const Mishap mishap : mishaps) {
+    const int chance_count = [&] {
+      const Saboteur idle{mishap, 0};
+      EXPECT_FALSE(job());
+      return idle.chance_count.load();
+    }();
+    for (std::uint64_t moment = 0; moment < seed_count(mishap == Mishap::launching ? 24 : 5); ++moment) {
+      const int nth = 1 + static_cast<int>(random() % chance_count);
+      SCOPED_TRACE(fmt::format("chance {} of {} for mishap {}", nth, chance_count, static_cast<int>(mishap)));
+      const Saboteur saboteur{mishap, nth, true};
+      try {
+        EXPECT_TRUE(job());
+      } catch (const DeviceLost& error) {
+        EXPECT_TRUE(std::string_view{error.what()}.starts_with("caller"))
+            << error.what();  // Which is no device.
+      }
+      EXPECT_EQ(Saboteur::allocation_count, 0);
+    }
+  }
+}
+
+constexpr std::array device_mishaps{Mishap::allocating, Mishap::uploading,  Mishap::preparing,
+                                    Mishap::launching,  Mishap::sending,    Mishap::receiving,
+                                    Mishap::delivering, Mishap::downloading};
+
+TEST_F(HostFaults, ALostDeviceCostsNoRequest) {
+  Server alone{model_, {.devices = devices_named("cpu"), .micro_batches = 3}};
+  const Tensors expected = submit(alone, data_).get();
+  const std::vector<std::string> cuts{model_->nodes[2].name};
+  for (const int replicas : {1, 2}) {
+    expect_recovery(std::span{device_mishaps}.first(7), [&] {
+      Server server{model_,
+                    {.devices = devices_named("cpu,cpu,cpu,cpu"),
+                     .micro_batches = 3,
+                     .cuts = cuts,
+                     .replicas = replicas}};
+      std::array outputs{submit(server, data_), submit(server, data_), submit(server, data_)};
+      for (std::future<Tensors>& output : outputs) EXPECT_EQ(difference(output.get(), expected), 0);
+      server.drain();
+      return server.statistics().rebalances.size() == 1;
+    });
+  }
+}
+
+TEST_F(HostFaults, ALostDeviceCostsTrainingNoBit) {
+  TrainingConfig config = short_config("cpu,cpu,cpu");
+  config.training.steps = 5;
+  config.training.shuffle = true;
+  config.training.checkpoints.every = 2;
+  config.choices.schedule = "zb-h1";
+  const Tensors expected = train(model_, data_, config);
+  for (const int replicas : {1, 3}) {
+    config.choices.replicas = replicas;
+    expect_recovery(device_mishaps, [&] {
+      const TemporaryFolder folder;
+      config.training.checkpoints.folder = folder / "kept";
+      PlannedJob planned{model_, data_, config};
+      planned.loop.run();
+      EXPECT_LE(difference(results_of(planned.job), expected), replicas == 1 ? 0 : 1e-6);
+      return planned.job.plan().fit.plan.devices.size() == 2;
+    });
+  }
+}
+
+TEST_F(HostFaults, ALostDeviceEndsAJobThatTheOthersCannotHold) {
+  TrainingConfig config = short_config("cpu,cpu");
+  const std::vector<DeviceMemory> needs = PlannedJob(model_, data_, config).job.plan().fit.needs();
+  for (const int rank : {0, 1}) config.choices.devices[rank].capacity = needs[rank].needed;
+  const Saboteur saboteur{Mishap::launching, 50, true};
+  EXPECT_THROW(train(model_, data_, config), DeviceLost);
 }
 
 }  // namespace

@@ -98,6 +98,13 @@ TEST_F(Planning, TheSampleIsReadAsEditorsSaveIt) {
   }
 }
 
+TEST_F(Planning, TheSampleWithReplicasIsReadWhole) {
+  const Json report = reported("plan mlp.onnx --train --data data.npz --plan " PLANNER_FIXTURES
+                               "/plan-format-2.json --save-plan again.json");
+  EXPECT_EQ(report["replicas"], 2);
+  EXPECT_EQ(contents_of("again.json"), contents_of(PLANNER_FIXTURES "/plan-format-2.json"));
+}
+
 TEST_F(Planning, TheSampleProfileIsReadWholeAndPlannedWith) {
   const std::string sample = contents_of(PLANNER_FIXTURES "/profile-format-1.json");
   const auto model = graph::load_onnx("mlp.onnx");
@@ -117,7 +124,7 @@ TEST_F(Planning, TheSampleProfileIsReadWholeAndPlannedWith) {
 
 TEST_F(Planning, ABadPlanIsRefused) {
   const std::vector<std::array<std::string, 3>> faults{
-      {"\"format\": 1", "\"format\": 2", "has format 2"},
+      {"\"format\": 1", "\"format\": 3", "has format 3"},
       {"\"plan\"", "\"profile\"", "not one that --save-plan wrote"},
       {"\"node_count\": 7", "\"node_count\": 9", "for a model of 9 nodes"},
       {"fc1", "fc9", "no such node"},

@@ -76,6 +76,14 @@ TEST(AcrossRanks, TrainingAndRebalancingChangeNoBit) {
             Bytes{});
 }
 
+TEST(AcrossRanks, ReplicasGiveTheBitsThatTheyDoAsThreads) {
+  const SharedModel model = graph::random_model(4);
+  const Tensors data = graph::random_batch(4, 25);
+  TrainingConfig config = short_config("cpu,cpu,cpu,cpu");
+  config.choices.replicas = 2;
+  EXPECT_EQ(difference(train_on_ranks(model, data, config), train(model, data, config)), 0);
+}
+
 TEST(AcrossRanks, ServingChangesNoBit) { expect_ranks_serve_alike(2, "cpu,cpu,cpu", 0); }
 
 TEST(AcrossRanks, PackedWeightsMoveBetweenRanks) {

@@ -124,7 +124,8 @@ class TwoDevices final : public Rebalancer::Subject {
 
   Fit present() const override { return {*statistics_.plan}; }
 
-  Rebalancer::Proposal propose(std::vector<Device> /*devices*/, std::vector<double> slowdowns) override {
+  Rebalancer::Proposal propose(const Allotment& allotment) override {
+    const std::vector<double>& slowdowns = allotment.slowdowns;
     ++proposal_count;
     Plan plan = *statistics_.plan;
     plan.slowdowns = slowdowns;

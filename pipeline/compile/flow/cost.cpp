@@ -1,10 +1,12 @@
 #include "pipeline/compile/flow/cost.h"
 
 #include "base/elements.h"
+#include "graph/inspect.h"
 #include "kernels/attention.h"
 #include "kernels/contracts.h"
 #include "kernels/pages.h"
 #include "kernels/routine.h"
+#include "pipeline/compile/flow/gpu_models.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -78,6 +80,8 @@ Cost cost_of(const kernels::Call& call) {
   if (kernels::is_any_of<kernels::PagedAttention>(call)) return paged_attention_cost(call);
   const auto written = static_cast<double>(call.output.bytes().count());
   Cost cost{.matrix_operations = 2 * multiply_adds(call), .bytes_moved = written, .launches = 1};
+  if (graph::is_half(call.inputs.empty() ? call.output.element : call.inputs[0].element) && !call.routine)
+    cost.half_operations = cost.matrix_operations;
   // Gathers and scatters touch only the rows that they are told to, however large the table.
   if (std::holds_alternative<kernels::Gather>(call.primitive)) {
     cost.bytes_moved += written;
@@ -93,7 +97,7 @@ Cost cost_of(const kernels::Call& call) {
 }
 
 Speed Speed::of(const Device& device) {
-  if (device.kind == DeviceKind::cuda) return {30e12, 1.5e12, 5e-6, {25e9, 20e-6}};
+  if (device.kind == DeviceKind::cuda) return default_gpu().speed(true);
   const double threads = std::max(device.threads, 1);
   return {100e9 * threads, 20e9 * threads, 1e-6, {10e9, 20e-6}};
 }

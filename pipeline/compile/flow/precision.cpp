@@ -34,8 +34,11 @@ graph::Graph dependencies_of(const Dataflow& flow) {
 Dataflow with_precision(Dataflow flow, Precision precision) {
   if (precision != Precision::tf32) return flow;
   const std::vector<bool> is_sensitive = graph::find_sensitive_nodes(dependencies_of(flow));
-  for (std::size_t index = flow.buffers.size(); Dataflow::Operation & operation : flow.operations)
+  for (std::size_t index = flow.buffers.size(); Dataflow::Operation & operation : flow.operations) {
     operation.call.allows_tf32 = !is_sensitive[index++];
+    if (operation.call.allows_tf32)
+      operation.cost.tf32_operations = operation.cost.matrix_operations - operation.cost.half_operations;
+  }
   return flow;
 }
 

@@ -18,6 +18,9 @@ struct StateKey {
   /// `of_weight`.
   std::int32_t number = 0;
 
+  /// What tells replicas' apart: of a shard of a moment, its first element; of pages, the replica.
+  std::int64_t part = 0;
+
   /// A weight may be held in 16 bits as well as in full. Training changes, and saves, the one in full.
   static StateKey of_weight(graph::ParameterIndex parameter, ElementType element) {
     return {Kind::weight, parameter, element == ElementType::float16 || element == ElementType::bfloat16};

@@ -48,8 +48,9 @@ struct Step {
 /// fewest.
 std::vector<int> tick_counts(const Schedule& schedule) {
   constexpr int ticks_max = 64;
-  const int affordable = std::min(ticks_max, 2048 / schedule.micro_batch_count);
-  const int for_all = std::clamp(4096 / schedule.micro_batch_count / schedule.stage_count(), 1, ticks_max);
+  const int micro_batches = std::max(schedule.micro_batch_count, 1);
+  const int affordable = std::min(ticks_max, 2048 / micro_batches);
+  const int for_all = std::clamp(4096 / micro_batches / schedule.stage_count(), 1, ticks_max);
   std::vector<int> counts;
   for (const std::vector<Action>& actions : schedule.actions) {
     int held = 0;

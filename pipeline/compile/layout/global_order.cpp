@@ -135,14 +135,15 @@ class Lifetimes {
 
 /// The times by which transfers are put in order. An order made for a slow stage or link makes all others
 /// wait as if it were slow, while one made for even stages and quick links costs little if they are not.
-Costs ordering_costs(const Program& program, const Plan& plan) {
+Costs ordering_costs(std::span<const SharedProgram> programs, const Plan& plan) {
   const auto is_unknown = [](const Instruction& instruction) {
     return instruction.call.routine && instruction.call.routine->operations == 0;
   };
-  if (std::ranges::any_of(program.tasks | std::views::transform(&Task::instructions) | std::views::join,
-                          is_unknown))
+  if (std::ranges::any_of(
+          programs.front()->tasks | std::views::transform(&Task::instructions) | std::views::join,
+          is_unknown))
     return even_costs(plan.schedule.rank_of_stage);
-  Costs costs = costs_of(program, plan);
+  Costs costs = costs_of(programs, plan);
   costs.hop = std::min(costs.hop, std::ranges::max(costs.stages, {}, &StageCosts::forward).forward / 2);
   return costs;
 }
@@ -184,6 +185,18 @@ Costs costs_of(const Program& program, const Plan& plan) {
   return costs;
 }
 
+Costs costs_of(std::span<const SharedProgram> programs, const Plan& plan) {
+  Costs all = costs_of(*programs.front(), plan);
+  for (int last_stage = programs.front()->last_stage(); const SharedProgram& program : programs) {
+    if (std::exchange(last_stage, program->last_stage()) == program->last_stage()) continue;
+    const Costs own = costs_of(*program, plan);
+    for (int stage = program->first_stage(); stage <= last_stage; ++stage)
+      all.stages[stage] = own.stages[stage];
+    all.hop = std::max(all.hop, own.hop);
+  }
+  return all;
+}
+
 GlobalOrder make_global_order(const Plan& plan, const Schedule& schedule,
                               const std::vector<SharedProgram>& programs, const SharedProgram& update,
                               memory::Search search) {
@@ -192,7 +205,7 @@ GlobalOrder make_global_order(const Plan& plan, const Schedule& schedule,
     global_order.parts.push_back({program, std::ssize(global_order.parts)});
   if (update) global_order.parts.push_back({update});
 
-  const Costs costs = ordering_costs(*programs.front(), plan);
+  const Costs costs = ordering_costs(programs, plan);
   const Timeline timeline = simulate(schedule, costs);
   Sequencer sequencer{plan, global_order.parts};
   std::vector<std::size_t> done(plan.devices.size());

@@ -66,6 +66,9 @@ void follow(auto& global_order, const Plan& plan, auto& followers) {
 /// Predicted seconds, and the bytes of activations, for one micro-batch of this program.
 Costs costs_of(const Program& program, const Plan& plan);
 
+/// Likewise, for each replica by the first of its micro-batches.
+Costs costs_of(std::span<const SharedProgram> programs, const Plan& plan);
+
 /// `schedule` has the plan's stages, and one of `programs` for each micro-batch. `update` may be null.
 GlobalOrder make_global_order(const Plan& plan, const Schedule& schedule,
                               const std::vector<SharedProgram>& programs, const SharedProgram& update,

@@ -116,6 +116,10 @@ struct Program {
   /// The tasks that do a pass. B is both I and W on a stage that has them.
   std::span<const int> tasks_of(int stage, Pass pass) const;
 
+  /// Of its replica, unless it is the update.
+  int first_stage() const { return tasks.front().stage; }
+  int last_stage() const { return tasks.back().stage; }
+
   /// Whether it runs code of the user's.
   bool calls_routines() const;
 

@@ -33,9 +33,9 @@ void SlotRings::make_room(const Program& program, std::int64_t micro_batch_count
   }
 }
 
-Part SlotRings::part(SharedProgram program, std::int64_t micro_batch, std::uint64_t sequence) const {
+Part SlotRings::part(SharedProgram program, std::int64_t micro_batch, Turn turns) const {
   // A lone request's stage blocks are laid out so that its first micro-batch is not turned.
-  const std::uint64_t turn = micro_batch_count_ == endless ? sequence : micro_batch;
+  const std::uint64_t turn = micro_batch_count_ == endless ? turns.in_all : turns.in_request;
   Part part{std::move(program), micro_batch, {}, turn % 2 == 1};
   part.offsets.reserve(part.program->blocks.size());
   for (const Block& block : part.program->blocks) {

@@ -19,8 +19,14 @@ class SlotRings {
   /// more places than there will be micro-batches.
   void make_room(const Program& program, std::int64_t micro_batch_count);
 
-  /// Gives a micro-batch its places, as the `sequence`-th to be admitted.
-  Part part(SharedProgram program, std::int64_t micro_batch, std::uint64_t sequence) const;
+  /// How many micro-batches a replica has been given before.
+  struct Turn {
+    std::uint64_t in_all = 0;
+    std::uint64_t in_request = 0;
+  };
+
+  /// Gives a micro-batch its places.
+  Part part(SharedProgram program, std::int64_t micro_batch, Turn turns) const;
 
   const std::vector<memory::Footprint>& arenas() const { return arenas_; }
 

@@ -4,35 +4,16 @@
 #include <utility>
 
 #include "base/elements.h"
+#include "base/lists.h"
+#include "pipeline/compile/layout/collective.h"
+#include "pipeline/compile/layout/shards.h"
 
 namespace troupe::pipeline {
 namespace {
 
 using kernels::BinaryFunction;
-using kernels::Operand;
 
-/// Large tensors are handled in parts, so that the update needs little memory besides the state.
-constexpr std::int64_t part_elements_max = std::int64_t{1} << 20;
-
-/// Elements in a row.
-struct Run {
-  Location location;
-  ElementType element = ElementType::float32;
-  std::int64_t count = 1;
-  std::int64_t stride = 1;
-
-  TensorType type() const { return {element, {count}}; }
-
-  std::vector<Run> parts() const {
-    std::vector<Run> result;
-    for (std::int64_t first = 0; first < count; first += part_elements_max) {
-      result.push_back(
-          {location + first * byte_width(element), element, std::min(part_elements_max, count - first)});
-    }
-    return result;
-  }
-};
-
+/// A weight in one replica.
 struct Trained {
   std::vector<StateTensor> gradients;  ///< By model node.
   std::vector<StateTensor> copies;     ///< Of the weight.
@@ -41,77 +22,95 @@ struct Trained {
   int owner() const { return total().stage; }
 };
 
+/// In the order in which each stage's weights are neighbours, wherever the cuts fall.
+std::vector<Trained> trained_in(const Program& passes) {
+  std::map<graph::ParameterIndex, Trained> by_parameter;
+  for (const StateTensor& tensor : passes.state) {
+    Trained& trained = by_parameter[tensor.key.parameter];
+    (tensor.key.kind == StateKey::Kind::gradient ? trained.gradients : trained.copies).push_back(tensor);
+  }
+  std::vector<Trained> weights;
+  for (auto& [parameter, trained] : by_parameter) {
+    std::ranges::sort(trained.gradients, {}, &StateTensor::key);
+    if (!trained.gradients.empty()) weights.push_back(std::move(trained));
+  }
+  std::ranges::stable_sort(weights, {}, [](const Trained& trained) { return trained.total().key.number; });
+  return weights;
+}
+
+/// The weights that the passes themselves write, each with the copy whose store counts.
+std::map<StateKey, StateTensor> statistics_in(const Program& passes) {
+  std::map<StateKey, StateTensor> statistics;
+  for (const Instruction& instruction :
+       passes.tasks | std::views::transform(&Task::instructions) | std::views::join) {
+    if (instruction.output.space != Location::Space::state) continue;
+    const StateTensor& tensor = passes.state[instruction.output.index];
+    if (tensor.key.kind == StateKey::Kind::weight) statistics[tensor.key] = tensor;
+  }
+  return statistics;
+}
+
 class UpdateCompiler {
  public:
-  UpdateCompiler(const Program& passes, const Optimizer& optimizer, const Plan& plan)
-      : optimizer_(optimizer), plan_(plan), builder_(plan.stage_count()) {
-    std::map<graph::ParameterIndex, Trained> by_parameter;
-    for (const StateTensor& tensor : passes.state) {
-      Trained& trained = by_parameter[tensor.key.parameter];
-      (tensor.key.kind == StateKey::Kind::gradient ? trained.gradients : trained.copies).push_back(tensor);
+  UpdateCompiler(std::span<const SharedProgram> passes, const Optimizer& optimizer, const Plan& plan)
+      : passes_(passes),
+        optimizer_(optimizer),
+        builder_(plan),
+        replicas_(transformed(passes, [](const SharedProgram& own) { return trained_in(*own); })) {
+    ShardDealer dealer{std::max(plan.replica_count(), optimizer.sharers)};
+    for (std::size_t weight = 0; const Trained& trained : replicas_.front()) {
+      for (const Shard& shard : dealer.deal(element_count(trained.total().type.shape))) {
+        if (shard.replica < plan.replica_count())
+          owned_[replicas_[shard.replica][weight].owner()].push_back({weight, shard});
+      }
+      ++weight;
     }
-    for (auto& [parameter, trained] : by_parameter) {
-      std::ranges::sort(trained.gradients, {}, &StateTensor::key);
-      if (!trained.gradients.empty()) weights_.push_back(std::move(trained));
-    }
-    // In this order each stage's weights are neighbours, wherever the cuts fall.
-    std::ranges::stable_sort(weights_, {}, [](const Trained& trained) { return trained.total().key.number; });
-    for (const Trained& trained : weights_) owned_[trained.owner()].push_back(&trained);
   }
 
   SharedProgram compile() && {
-    for (const auto& [stage, weights] : owned_) {
+    for (const auto& [stage, shards] : owned_) {
       settings_[stage] = builder_.add_block({stage, caller, memory::Use::links, settings_bytes()});
     }
-    for (const Trained& trained : weights_) sum_uses(trained);
+    for (const Trained& trained : replicas_ | std::views::join) sum_uses(trained);
+    if (is_replicated()) sum_replicas();
     if (optimizer_.clip_norm || optimizer_.scales_loss) share_gradient_factor();
-    for (const auto& [stage, weights] : owned_) step(stage, weights);
+    for (const auto& [stage, shards] : owned_) step(stage, shards);
+    if (is_replicated()) share_weights();
+    // Alone, a replica still holds in full the weights of which it owns no shard.
+    for (const Trained& trained : replicas_.front()) weight_of(trained);
     return std::move(builder_).finish();
   }
 
  private:
+  struct Owned {
+    std::size_t weight = 0;  ///< Its place in each replica's list.
+    Shard shard;
+  };
+
+  bool is_replicated() const { return replicas_.size() > 1; }
+
   Bytes settings_bytes() const {
     return Bytes{sizeof(kernels::Update::Step) + optimizer_.group_count * sizeof(kernels::Update::Group)};
   }
 
-  Run run_of(const StateTensor& tensor) {
-    return {builder_.state(tensor), tensor.type.element, element_count(tensor.type.shape)};
+  const Trained& trained_of(const Owned& owned) const { return replicas_[owned.shard.replica][owned.weight]; }
+
+  Run gradient_of(const Trained& trained, const Shard& shard) {
+    return builder_.run_of(trained.total()).slice(shard.first, shard.count);
   }
 
-  Run literal(int task, double number) {
-    return {builder_.add_literal(task, Tensor::of<double>({}, {number})), ElementType::float64};
-  }
-
-  Run temporary(int task, ElementType element, std::int64_t count) {
-    return {builder_.extend(builder_.task(task).scratch, TensorType{element, {count}}.bytes()), element,
-            count};
-  }
-
-  void launch(int task, const kernels::Primitive& primitive, const std::vector<Run>& inputs,
-              const Run& output) {
-    kernels::Call call{primitive, {}, output.type()};
-    std::vector<Location> locations;
-    for (const Run& input : inputs) {
-      call.inputs.push_back(Operand{input.element, {input.count}, {input.stride}});
-      locations.push_back(input.location);
-    }
-    Instruction instruction{std::move(call), std::move(locations), output.location};
-    const int stage = builder_.task(task).stage;
-    instruction.origin = plan_.stages[stage].first_node;
-    const Bytes needed = kernels::workspace_bytes(plan_.device_of(stage), instruction.call);
-    auto& [location, size] = workspaces_[task];
-    if (needed > size) location = builder_.extend(builder_.task(task).scratch, size = needed);
-    instruction.workspace = location;
-    builder_.add_instruction(task, std::move(instruction));
+  Run weight_of(const Trained& trained) {
+    return builder_.run_of(
+        {trained.owner(), {.parameter = trained.total().key.parameter}, trained.total().type});
   }
 
   void sum_uses(const Trained& trained) {
     constexpr kernels::Binary add{BinaryFunction::add};
-    const Run total = run_of(trained.total());
+    const Run total = builder_.run_of(trained.total());
     for (const StateTensor& use : trained.gradients | std::views::drop(1)) {
-      Run gradient = run_of(use);
+      const Run gradient = builder_.run_of(use);
       if (use.stage == trained.owner()) {
-        launch(builder_.add_task(use.stage, {}), add, {total, gradient}, total);
+        builder_.launch(builder_.add_task(use.stage, {}), add, {total, gradient}, total);
       } else {
         const std::vector<Run> totals = total.parts();
         for (auto sum = totals.begin(); Run part : gradient.parts()) {
@@ -120,15 +119,57 @@ class UpdateCompiler {
               builder_.add_block({trained.owner(), use.stage, memory::Use::links, size});
           builder_.send(builder_.add_task(use.stage, {}), trained.owner(),
                         {std::exchange(part.location, received), received, size});
-          launch(builder_.add_task(trained.owner(), {}), add, {*sum, part}, *sum);
+          builder_.launch(builder_.add_task(trained.owner(), {}), add, {*sum, part}, *sum);
           ++sum;
         }
       }
-      const int clear = builder_.add_task(use.stage, {});
-      Run zeros = literal(clear, 0);
-      zeros.count = gradient.count;
-      zeros.stride = 0;
-      launch(clear, kernels::Cast{}, {zeros}, gradient);
+      builder_.clear(use.stage, {&gradient, 1});
+    }
+  }
+
+  /// Gives each shard, with its weight in the replica that owns it and in one that does not.
+  void for_each_other(
+      const std::function<void(const Shard&, const Trained& own, const Trained& other)>& visit) const {
+    for (const Owned& owned : owned_ | std::views::values | std::views::join) {
+      for (const std::vector<Trained>& replica : replicas_) {
+        if (&replica != &replicas_[owned.shard.replica])
+          visit(owned.shard, trained_of(owned), replica[owned.weight]);
+      }
+    }
+  }
+
+  void sum_replicas() {
+    Collective reduction{builder_, Collective::Kind::add};
+    std::map<int, std::vector<Run>> sent;
+    for_each_other([&](const Shard& shard, const Trained& own, const Trained& other) {
+      reduction.move(other.owner(), sent[other.owner()].emplace_back(gradient_of(other, shard)), own.owner(),
+                     gradient_of(own, shard));
+    });
+    std::move(reduction).finish();
+    for (const auto& [stage, runs] : sent) builder_.clear(stage, runs);
+  }
+
+  /// Running statistics are the first replica's, as under PyTorch's DistributedDataParallel.
+  void share_weights() {
+    Collective gathering{builder_, Collective::Kind::copy};
+    for_each_other([&](const Shard& shard, const Trained& own, const Trained& other) {
+      gathering.move(own.owner(), weight_of(own).slice(shard.first, shard.count), other.owner(),
+                     weight_of(other).slice(shard.first, shard.count));
+    });
+    const std::map<StateKey, StateTensor> statistics = statistics_in(*passes_.front());
+    for (const SharedProgram& program : passes_.subspan(1)) {
+      for (const StateTensor& copy : program->state) {
+        if (const auto first = statistics.find(copy.key); first != statistics.end())
+          gathering.move(first->second.stage, builder_.run_of(first->second), copy.stage,
+                         builder_.run_of(copy));
+      }
+    }
+    std::move(gathering).finish();
+    std::map<int, std::vector<const Trained*>> by_owner;
+    for (const Trained& trained : replicas_ | std::views::join) by_owner[trained.owner()].push_back(&trained);
+    for (const auto& [stage, weights] : by_owner) {
+      const int task = builder_.add_task(stage, {});
+      for (const Trained* trained : weights) refresh_copies(task, *trained);
     }
   }
 
@@ -138,10 +179,10 @@ class UpdateCompiler {
     const Location gathered = builder_.add_block({root, root, memory::Use::links});
     constexpr std::int64_t stride = memory::alignment / sizeof(double);
     Run squares{gathered, ElementType::float64, 0, stride};
-    for (const auto& [stage, weights] : owned_) {
+    for (const auto& [stage, shards] : owned_) {
       const int task = builder_.add_task(stage, {});
       const Location sums = builder_.add_block({stage, stage, memory::Use::links});
-      const std::int64_t count = sum_squares(task, weights, sums.index);
+      const std::int64_t count = sum_squares(task, shards, sums.index);
       const Bytes size = Bytes{memory::alignment} * count;
       builder_.send(task, root, {sums, builder_.extend(gathered.index, size), size});
       squares.count += count;
@@ -162,15 +203,15 @@ class UpdateCompiler {
   void find_gradient_factor(int task, const Run& squares, const Run& factor) {
     using enum BinaryFunction;
     constexpr double infinite = std::numeric_limits<double>::infinity();
-    const Run limit = literal(task, optimizer_.clip_norm.value_or(infinite));
-    const Run epsilon = literal(task, 1e-6);
-    const Run one = literal(task, 1);
-    const Run skip = literal(task, -1);
-    const Run infinity = literal(task, infinite);
+    const Run limit = builder_.literal(task, optimizer_.clip_norm.value_or(infinite));
+    const Run epsilon = builder_.literal(task, 1e-6);
+    const Run one = builder_.literal(task, 1);
+    const Run skip = builder_.literal(task, -1);
+    const Run infinity = builder_.literal(task, infinite);
     const auto then = [&](const kernels::Primitive& primitive, const std::vector<Run>& inputs,
                           ElementType element = ElementType::float64) {
-      const Run result = temporary(task, element, 1);
-      launch(task, primitive, inputs, result);
+      const Run result = builder_.temporary(task, element, 1);
+      builder_.launch(task, primitive, inputs, result);
       return result;
     };
     const auto apply = [&](BinaryFunction function, const Run& left, const Run& right) {
@@ -181,61 +222,61 @@ class UpdateCompiler {
     const Run norm =
         then(kernels::Unary{kernels::UnaryFunction::sqrt}, {then(kernels::Reduce{.axes = {0}}, {squares})});
     if (!optimizer_.scales_loss)
-      return launch(task, kernels::Binary{minimum}, {ratio_for(norm), one}, factor);
+      return builder_.launch(task, kernels::Binary{minimum}, {ratio_for(norm), one}, factor);
 
     constexpr Bytes size{sizeof(double)};
     const Run inverse{builder_.add_block({builder_.task(task).stage, caller, memory::Use::links, size}),
                       ElementType::float64};
     builder_.feed(task, {{}, inverse.location, size, std::string{inverse_loss_scale_input}});
     const Run clipping = apply(minimum, ratio_for(apply(multiply, norm, inverse)), one);
-    launch(task, kernels::Select{}, {apply(less, norm, infinity), apply(multiply, clipping, inverse), skip},
-           factor);
+    builder_.launch(task, kernels::Select{},
+                    {apply(less, norm, infinity), apply(multiply, clipping, inverse), skip}, factor);
   }
 
   /// Puts a float64 for each part of each gradient in `block`, an alignment apart. Returns how many.
-  std::int64_t sum_squares(int task, const std::vector<const Trained*>& weights, int block) {
+  std::int64_t sum_squares(int task, const std::vector<Owned>& shards, int block) {
+    const auto parts = transformed(
+        shards, [&](const Owned& owned) { return gradient_of(trained_of(owned), owned.shard).parts(); });
     Bytes largest;
-    for (const Trained* trained : weights) {
-      largest = std::max(largest, run_of(trained->total()).parts().front().type().bytes());
-    }
+    for (const std::vector<Run>& own : parts) largest = std::max(largest, own.front().type().bytes());
     const Location squared = builder_.extend(builder_.task(task).scratch, largest);
-    const Location summed = temporary(task, ElementType::float64, 1).location;
+    const Location summed = builder_.temporary(task, ElementType::float64, 1).location;
     std::int64_t count = 0;
-    for (const Trained* trained : weights) {
-      for (const Run& part : run_of(trained->total()).parts()) {
-        const Run squares{squared, part.element, part.count};
-        const Run sum{summed, part.element};
-        launch(task, kernels::Binary{BinaryFunction::multiply}, {part, part}, squares);
-        launch(task, kernels::Reduce{.axes = {0}}, {squares}, sum);
-        launch(task, kernels::Cast{}, {sum},
-               {builder_.extend(block, Bytes{memory::alignment}), ElementType::float64});
-        ++count;
-      }
+    for (const Run& part : parts | std::views::join) {
+      const Run squares{squared, part.element, part.count};
+      const Run sum{summed, part.element};
+      builder_.launch(task, kernels::Binary{BinaryFunction::multiply}, {part, part}, squares);
+      builder_.launch(task, kernels::Reduce{.axes = {0}}, {squares}, sum);
+      builder_.launch(task, kernels::Cast{}, {sum},
+                      {builder_.extend(block, Bytes{memory::alignment}), ElementType::float64});
+      ++count;
     }
     return count;
   }
 
-  void step(int stage, const std::vector<const Trained*>& weights) {
+  void step(int stage, const std::vector<Owned>& shards) {
     const int task = builder_.add_task(stage, {});
     const Run settings{settings_.at(stage), ElementType::float64,
                        static_cast<std::int64_t>(settings_bytes().count() / sizeof(double))};
     builder_.feed(task, {{}, settings.location, settings.type().bytes(), std::string{update_settings_input}});
-    for (const Trained* trained : weights) {
-      const TensorType& type = trained->total().type;
-      const graph::ParameterIndex parameter = trained->total().key.parameter;
-      std::vector<Run> inputs{run_of(trained->total()), settings};
-      for (int moment = 0; moment < optimizer_.moment_count(); ++moment) {
-        inputs.push_back(run_of({stage, {StateKey::Kind::moment, parameter, moment}, type}));
-      }
-      const Run weight = run_of({stage, {StateKey::Kind::weight, parameter}, type});
+    for (const Owned& owned : shards) {
+      const Trained& trained = trained_of(owned);
+      const auto [replica, first, count] = owned.shard;
+      const graph::ParameterIndex parameter = trained.total().key.parameter;
+      std::vector<Run> inputs{gradient_of(trained, owned.shard), settings};
+      for (int moment = 0; moment < optimizer_.moment_count(); ++moment)
+        inputs.push_back(builder_.run_of(
+            {stage, {StateKey::Kind::moment, parameter, moment, first}, inputs.front().type()}));
       const int group = optimizer_.groups.empty() ? 0 : optimizer_.groups[parameter];
-      launch(task, kernels::Update{optimizer_.rule, group}, inputs, weight);
-      refresh_copies(task, *trained, weight);
+      builder_.launch(task, kernels::Update{optimizer_.rule, group}, inputs,
+                      weight_of(trained).slice(first, count));
+      if (!is_replicated()) refresh_copies(task, trained);
     }
   }
 
   /// The owner rounds the weight once, into its own 16-bit copy if it has one.
-  void refresh_copies(int task, const Trained& trained, const Run& weight) {
+  void refresh_copies(int task, const Trained& trained) {
+    const Run weight = weight_of(trained);
     const int stage = trained.owner();
     std::map<ElementType, Location> sources{{weight.element, weight.location}};
     std::vector<StateTensor> copies = trained.copies;
@@ -246,19 +287,18 @@ class UpdateCompiler {
       if (is_new) {
         source->second = copy.stage == stage ? builder_.state(copy)
                                              : builder_.add_block({stage, stage, memory::Use::links, size});
-        launch(task, kernels::Cast{}, {weight}, {source->second, copy.type.element, weight.count});
+        builder_.launch(task, kernels::Cast{}, {weight}, {source->second, copy.type.element, weight.count});
       }
       if (copy.stage != stage) builder_.send(task, copy.stage, {source->second, builder_.state(copy), size});
     }
   }
 
+  std::span<const SharedProgram> passes_;
   const Optimizer& optimizer_;
-  const Plan& plan_;
-  ProgramBuilder builder_;
-  std::vector<Trained> weights_;
-  std::map<int, std::vector<const Trained*>> owned_;      ///< By stage.
-  std::map<int, Location> settings_;                      ///< By stage.
-  std::map<int, std::pair<Location, Bytes>> workspaces_;  ///< By task: the largest so far.
+  UpdateBuilder builder_;
+  std::vector<std::vector<Trained>> replicas_;
+  std::map<int, std::vector<Owned>> owned_;  ///< By stage.
+  std::map<int, Location> settings_;         ///< By stage.
 };
 
 }  // namespace
@@ -270,7 +310,8 @@ Tensor update_settings(const kernels::Update::Step& step, std::span<const kernel
   return Tensor::of({std::ssize(numbers)}, numbers);
 }
 
-SharedProgram compile_update(const Program& passes, const Optimizer& optimizer, const Plan& plan) {
+SharedProgram compile_update(std::span<const SharedProgram> passes, const Optimizer& optimizer,
+                             const Plan& plan) {
   return UpdateCompiler{passes, optimizer, plan}.compile();
 }
 

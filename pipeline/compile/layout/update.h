@@ -23,6 +23,9 @@ struct Optimizer {
   int group_count = 1;
   std::vector<int> groups;  ///< By parameter. If it is empty, all are in the first.
 
+  /// Above 1, a plan is laid out as the first of so many replicas, but with nothing to exchange.
+  int sharers = 1;
+
   /// How many tensors of state it keeps for each weight.
   int moment_count() const { return kernels::Update{rule}.is_adaptive() ? 2 : has_momentum ? 1 : 0; }
 };
@@ -30,12 +33,13 @@ struct Optimizer {
 /// The value of `update_settings_input`.
 Tensor update_settings(const kernels::Update::Step& step, std::span<const kernels::Update::Group> groups);
 
-/// The optimizer's step over the gradients that `passes` accumulates, with its tasks in the order to run
-/// them.
+/// The optimizer's step over the gradients that `passes` accumulate, one for each replica, with its
+/// tasks in the order to run them.
 ///
 /// The stage of a weight's first use owns it. It adds the other uses' gradients in node order, holds the
 /// optimizer's state, and sends the new weight to the other stages that read it. Every sum has the same order
-/// under any plan.
-SharedProgram compile_update(const Program& passes, const Optimizer& optimizer, const Plan& plan);
+/// under any cuts. Replicas add up their gradients shard by shard, and each updates its own shards for all.
+SharedProgram compile_update(std::span<const SharedProgram> passes, const Optimizer& optimizer,
+                             const Plan& plan);
 
 }  // namespace troupe::pipeline

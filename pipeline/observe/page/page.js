@@ -4,6 +4,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const shown = data.measured ?? data.predicted;
 const abstract = data.kind === "schedule";
+const refused = data.kind === "refusal";
 const crowded = data.devices.length > 8;
 
 const passes = [
@@ -284,14 +285,14 @@ function lossChart({ firstStep, losses, evaluations }) {
 function showSummary() {
   document.title = `${data.title} · troupe`;
   fill("title", data.title);
-  const kind = { training: "Training", inference: "Inference", generation: "Generation", schedule: "A simulated schedule" }[data.kind];
-  const facts = [data.measured || abstract ? kind : `${kind}, as planned`, counted(data.devices.length, abstract ? "rank" : "device"),
-    data.stages && counted(data.stages.length, "stage"), counted(data.microBatches, "micro-batch", "micro-batches"), data.schedule];
+  const kind = { training: "Training", inference: "Inference", generation: "Generation", schedule: "A simulated schedule", refusal: "The closest plan, which does not fit" }[data.kind];
+  const facts = [data.measured || abstract || refused ? kind : `${kind}, as planned`, counted(data.devices.length, abstract ? "rank" : "device"),
+    data.replicas > 1 && counted(data.replicas, "replica"), data.stages && counted(data.stages.length, "stage"), counted(data.microBatches, "micro-batch", "micro-batches"), data.schedule];
   fill("subtitle", facts.filter((fact) => fact && fact !== data.title).join(" · "));
 
   const figure = (value, caption) => fill("figures", element("div", {}, element("b", {}, value), element("small", {}, caption)));
-  figure(timeText(shown.length), `${["inference", "generation"].includes(data.kind) ? "in all" : "for a step"}${data.measured || abstract ? "" : ", predicted"}`);
-  figure(percent(shown.busy / shown.length / shown.rows.length || 0), "of the devices' time is work");
+  if (!refused) figure(timeText(shown.length), `${["inference", "generation"].includes(data.kind) ? "in all" : "for a step"}${data.measured || abstract ? "" : ", predicted"}`);
+  if (!refused) figure(percent(shown.busy / shown.length / shown.rows.length || 0), "of the devices' time is work");
   if (abstract) figure(sizeText(greatest(shown.rows.map((row) => row.peak))), "micro-batches held at most");
   else figure(percent(greatest(data.devices.map((device, rank) => (device.reserved ?? shown.rows[rank].peak) / device.capacity))), "of the fullest device's memory");
   if (data.cacheTokens) figure(String(data.cacheTokens), "tokens fit in the pages");
@@ -322,16 +323,36 @@ function showStages() {
   const longest = greatest(data.stages.map((stage) => stage.forward + stage.backward)) || 1;
   const part = (time, pass) => element("i", { style: `width: ${(100 * time) / longest}%; background: ${pass.colour}` });
   fill("stages", table(["Stage", "Device", "Nodes", "From", "To", "Weights", "Time for a micro-batch", ""], data.stages.map((stage, index) => [
-    `${index}${stage.recompute === "none" ? "" : `, recomputes ${stage.recompute}`}`, data.devices[stage.device].name, stage.nodes, stage.first, stage.last,
-    stage.weights === undefined ? "" : sizeText(stage.weights), timeText(stage.forward + stage.backward),
+    `${index}${stage.recompute === "none" ? "" : `, recomputes ${stage.recompute}`}`, data.devices[stage.device].name, stage.nodes,
+    ...[stage.first, stage.last].map((node, end) => (stage.modules ? element("span", { title: node }, stage.modules[end]) : node)),
+    stage.weights === undefined ? "" : sizeText(stage.weights), refused ? "" : timeText(stage.forward + stage.backward),
     element("div", { className: "meter" }, part(stage.forward, passes[0]), part(stage.backward, passes[3]))])));
 }
 
+function showUses() {
+  const colours = ["#4c8fe0", "#2fa874", "#9b6fd6", "#2a9d8f", "#e0a526", "#e07b39", "#98a2b3"];
+  const uses = Object.keys(data.devices[0].uses).map((name, place) => ({ name, colour: colours[place] }))
+    .filter(({ name }) => data.devices.some((device) => device.uses[name] > 0));
+  const most = greatest(data.devices.map((device) => device.reserved)) || 1;
+  const heading = ({ name, colour }) => element("span", { style: `border-bottom: 3px solid ${colour}` }, name);
+  const part = (device) => ({ name, colour }) => element("i", { style: `width: ${(100 * device.uses[name]) / most}%; background: ${colour}` });
+  fill("uses", table(["Device", ...uses.map(heading), "In all", "Capacity", ""], data.devices.map((device) => [
+    device.name, ...uses.map(({ name }) => sizeText(device.uses[name])),
+    element("b", { style: device.reserved > device.capacity ? `color: ${ink.alert}` : "" }, sizeText(device.reserved)),
+    sizeText(device.capacity), element("div", { className: "meter" }, ...uses.map(part(device)))])));
+}
+
+function showRun() {
+  showTimelines();
+  showFindings();
+  fill("memory-note", abstract ? "Activations, in micro-batches of one rank." : "In use over the same time. Black is what the plan reserves, and red the capacity, if it is near.");
+  fill("memory", ...data.devices.map(memoryChart));
+}
+
 showSummary();
-showTimelines();
-showFindings();
-fill("memory-note", abstract ? "Activations, in micro-batches of one rank." : "In use over the same time. Black is what the plan reserves, and red the capacity, if it is near.");
-fill("memory", ...data.devices.map(memoryChart));
+if (refused) for (const id of ["timelines", "findings", "memory"]) document.getElementById(id).parentElement.hidden = true;
+else showRun();
+if (data.devices[0].uses) showUses();
 if (data.training) fill("loss", lossChart(data.training));
 if (data.training?.evaluations.length) fill("loss-note", "Squares are evaluations.");
 if (data.rebalances) {

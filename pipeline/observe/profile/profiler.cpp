@@ -50,7 +50,7 @@ Profile::Sample measure_sample(const Workload& workload, std::int64_t rows, cons
     sample.nodes.push_back({{}, sizes});
   for (auto taken = seconds.begin(); const Dataflow::Operation& operation : flow.operations)
     sample.nodes[operation.origin].timings[static_cast<int>(flow.phase_of(operation))] +=
-        {*taken++, operation.cost};
+        {*taken++, operation.cost.in_float32()};
   return sample;
 }
 

@@ -10,7 +10,8 @@ namespace troupe::pipeline {
 /// What the scheduler admits as one: a request's micro-batch, or a whole training step.
 struct InFlightBatch {
   std::shared_ptr<Invocation> invocation;
-  int fault_index = 0;  ///< Where kernels report a bad index. No two batches under way have the same.
+  int fault_index =
+      0;  ///< Where kernels report a bad index. No two batches under way on a stage have the same.
   actors::Completion completion;
 };
 

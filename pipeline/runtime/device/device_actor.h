@@ -112,7 +112,7 @@ class DeviceActor final
   void issue_within_worker(const std::shared_ptr<Work>& send, const std::shared_ptr<Work>& receive);
   void poll_later();
 
-  bool is_caller() const { return worker_ == worker_map_.of_stage(caller); }
+  bool is_caller() const { return worker_map_.is_caller(worker_); }
   bool is_gpu(int worker) const { return worker_map_.device(worker).kind == DeviceKind::cuda; }
 
   actors::Supervisor supervisor_;

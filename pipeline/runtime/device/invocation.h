@@ -20,8 +20,8 @@ class Invocation : Immovable {
  public:
   virtual ~Invocation() = default;
 
-  /// These two are called in turn for each micro-batch, on a thread of their own each. If one throws, the
-  /// invocation fails.
+  /// Each of these two is called by one thread at a time, and in turn for each replica's micro-batches. If
+  /// one throws, the invocation fails.
   virtual Tensor input(std::int64_t micro_batch, const std::string& name) = 0;
   virtual void output(std::int64_t micro_batch, const std::string& name,
                       std::span<const std::byte> bytes) = 0;
@@ -61,6 +61,8 @@ class Invocation : Immovable {
   const std::shared_ptr<TraceContext> trace_context = std::make_shared<TraceContext>();
   std::optional<std::chrono::steady_clock::time_point> deadline;
   std::shared_ptr<void> lifetime;  ///< Holds its NVTX range open.
+  std::mutex input_mutex;
+  std::mutex output_mutex;
 
  private:
   /// Hears of the first error, on the thread that brought it.

@@ -16,14 +16,19 @@ WorkerMap::WorkerMap(const Plan& plan, std::shared_ptr<links::Exchange> exchange
     if (worker == count()) devices_.push_back(device);
     worker_of_rank_.push_back(worker);
   }
-  devices_.push_back({.threads = 1});
-  for (const int rank : plan.schedule.rank_of_stage) worker_of_stage_.push_back(worker_of_rank_[rank]);
+  first_caller_ = count();
+  devices_.insert(devices_.end(), plan.replica_count(), {.threads = 1});
+  for (int stage = 0; stage < plan.stage_count(); ++stage) {
+    worker_of_stage_.push_back(worker_of_rank_[plan.rank_of(stage)]);
+    caller_of_stage_.push_back(caller - plan.schedule.replica_of(stage));
+  }
 }
 
 bool WorkerMap::is_here(int worker) const { return !exchange_ || process_of(worker) == exchange_->rank(); }
 
 std::string WorkerMap::name(int worker) const {
-  if (worker == of_stage(caller)) return "caller";
+  if (is_caller(worker))
+    return count() - first_caller_ == 1 ? "caller" : fmt::format("caller {}", worker - first_caller_);
   if (devices_[worker].kind == DeviceKind::cuda)
     return to_string(devices_[worker]) + (exchange_ ? fmt::format(" of rank {}", worker) : "");
   return fmt::format("cpu {}", std::ranges::find(worker_of_rank_, worker) - worker_of_rank_.begin());
@@ -33,7 +38,8 @@ Traffic traffic_of(std::span<const SharedProgram> programs, const WorkerMap& wor
   Traffic traffic;
   for (const SharedProgram& program : programs) {
     for (const Transfer& transfer : program->transfers) {
-      Bytes& largest = traffic[{worker_map.of_stage(transfer.from), worker_map.of_stage(transfer.to)}];
+      const auto [from, to] = worker_map.ends_of(transfer);
+      Bytes& largest = traffic[{worker_map.of_stage(from), worker_map.of_stage(to)}];
       largest = std::max(largest, transfer.size());
     }
   }
@@ -78,7 +84,7 @@ void Network::add_link(const WorkerMap& worker_map, std::pair<int, int> ends) {
                       : downloads ? links::make_remote_download_link
                                   : links::make_remote_link;
     const Topic topic =
-        std::max(from, to) == worker_map.of_stage(caller) ? Topic::with_caller : Topic::between_devices;
+        worker_map.is_caller(std::max(from, to)) ? Topic::with_caller : Topic::between_devices;
     links_[ends] = make(
         worker_map.exchange(),
         worker_map.exchange()->channel(worker_map.process_of(worker_map.is_here(to) ? from : to), topic));

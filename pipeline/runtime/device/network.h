@@ -9,8 +9,9 @@
 
 namespace troupe::pipeline {
 
-/// Which stages share a thread and its streams. A worker is a host device, a GPU, or the caller. With an
-/// exchange, worker n is in the process of rank n, and the caller in that of rank 0.
+/// Which stages share a thread and its streams. A worker is a host device, a GPU, or a caller, of which each
+/// replica has one, so that none waits for another's results. With an exchange, worker n is in the process of
+/// rank n, and the callers in that of rank 0.
 class WorkerMap {
  public:
   explicit WorkerMap(const Plan& plan, std::shared_ptr<links::Exchange> exchange = nullptr);
@@ -18,10 +19,21 @@ class WorkerMap {
   int count() const { return static_cast<int>(devices_.size()); }
   const Device& device(int worker) const { return devices_[worker]; }
   int of_rank(int rank) const { return worker_of_rank_[rank]; }
-  int of_stage(int stage) const { return stage == caller ? count() - 1 : worker_of_stage_[stage]; }
+  bool is_caller(int worker) const { return worker >= first_caller_; }
+
+  /// The caller of replica r stands here as the stage `caller - r`.
+  int of_stage(int stage) const {
+    return stage <= caller ? first_caller_ + caller - stage : worker_of_stage_[stage];
+  }
+
+  /// Such stages, which send and receive it.
+  std::pair<int, int> ends_of(const Transfer& transfer) const {
+    return {transfer.from == caller ? caller_of_stage_[transfer.to] : transfer.from,
+            transfer.to == caller ? caller_of_stage_[transfer.from] : transfer.to};
+  }
 
   const std::shared_ptr<links::Exchange>& exchange() const { return exchange_; }
-  int process_of(int worker) const { return exchange_ && worker != of_stage(caller) ? worker : 0; }
+  int process_of(int worker) const { return exchange_ && !is_caller(worker) ? worker : 0; }
   bool is_here(int worker) const;
 
   /// "cpu 1", "cuda:0", "cuda:0 of rank 1" or "caller".
@@ -31,6 +43,8 @@ class WorkerMap {
   std::vector<Device> devices_;
   std::vector<int> worker_of_rank_;
   std::vector<int> worker_of_stage_;
+  std::vector<int> caller_of_stage_;
+  int first_caller_ = 0;
   std::shared_ptr<links::Exchange> exchange_;
 };
 

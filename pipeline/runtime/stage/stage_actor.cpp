@@ -121,21 +121,21 @@ void StageActor::prepare_transfer(Work& work) {
     (sends ? work.accesses.reads : work.accesses.writes)
         .push_back(location.space == Location::Space::state ? state_token() : bytes);
   }
+  const auto [from, to] = environment_.worker_map.ends_of(transfer);
   if (sends) {
-    work.action = Work::Send{environment_.worker_map.of_stage(transfer.to), std::move(message)};
+    work.action = Work::Send{environment_.worker_map.of_stage(to), std::move(message)};
   } else {
-    work.action = Work::Receive{environment_.worker_map.of_stage(transfer.from), std::move(message)};
+    work.action = Work::Receive{environment_.worker_map.of_stage(from), std::move(message)};
   }
 }
 
 /// "stage 1", or with the user's own stages in it, "stage 1: decoder, head".
 std::string StageActor::category() const {
   std::vector<std::string_view> names;
-  for (graph::Origin origin = 0; origin < std::ssize(environment_.model.nodes); ++origin) {
+  const graph::Origin end = environment_.plan.end_of(stage_, environment_.model.nodes.size());
+  for (graph::Origin origin = environment_.plan.stages[stage_].first_node; origin < end; ++origin) {
     const std::string& own = environment_.model.nodes[origin].stage_name;
-    if (environment_.plan.stage_of(origin) == stage_ && !own.empty() &&
-        (names.empty() || names.back() != own))
-      names.push_back(own);
+    if (!own.empty() && (names.empty() || names.back() != own)) names.push_back(own);
   }
   return names.empty() ? name() : fmt::format("{}: {}", name(), fmt::join(names, ", "));
 }

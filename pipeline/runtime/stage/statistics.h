@@ -28,19 +28,24 @@ struct StageReport : StageTimes {
 
 /// A change of plan that has been carried out.
 struct Rebalance {
-  enum class Reason : std::uint8_t { capacity, devices, shape, slowdown };
+  enum class Reason : std::uint8_t { capacity, devices, shape, slowdown, device_lost };
 
   std::int64_t step = 0;  ///< The first under the new plan. In serving, micro-batches are counted.
   Reason reason = Reason::capacity;
   Bytes moved;
   std::chrono::duration<double> pause{};  ///< How long it kept all devices from working.
   std::chrono::steady_clock::time_point ended;
+  std::vector<std::string> lost;  ///< The devices that have failed.
 };
 
 /// Why a change of plan is asked for.
 struct Trigger {
   Rebalance::Reason reason = Rebalance::Reason::capacity;
   std::chrono::steady_clock::time_point noticed = std::chrono::steady_clock::now();
+  std::vector<std::string> lost;
+
+  /// The old plan's state is gone, so nothing moves, and all is loaded anew.
+  bool restarts() const { return reason == Rebalance::Reason::device_lost; }
 };
 
 /// What the scheduler knows of a running pipeline. Stages report after every step, and while serving after
@@ -52,6 +57,9 @@ struct Statistics {
   int in_flight_count = 0;          ///< Micro-batches of requests, and steps, that are on the devices.
   std::int64_t finished_count = 0;  ///< Of those.
   std::vector<Rebalance> rebalances;
+
+  /// If a DeviceLost has ended the pipeline, and no stall: the ranks that met it, if any did.
+  std::optional<std::vector<int>> failed_ranks;
 };
 
 }  // namespace troupe::pipeline

@@ -66,22 +66,21 @@ TrainingConfig short_config(std::string_view devices) {
   return config;
 }
 
+Tensors results_of(TrainingJob& job) {
+  Tensors results = job.trained_weights();
+  results["losses"] = Tensor::of({std::ssize(job.history().losses)}, job.history().losses);
+  return results;
+}
+
 Tensors train(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
               actors::Runtime& runtime, const Meddler& meddle, std::shared_ptr<Peers> peers) {
   TrainingJob job{model, config, std::move(peers), runtime};
   const auto stepped = [&](const FitOptions::Step& step) {
     if (meddle) meddle(job.start(), step.number);
   };
-  TrainingLoop{job, stored_all(data), nullptr, {.stepped = stepped}}.run();
-  StepRunner& trainer = job.start();
-  const std::vector<double>& losses = job.history().losses;
-  Tensors result{{"losses", Tensor::of({std::ssize(losses)}, losses)}};
-  for (graph::ParameterIndex index = 0; index < std::ssize(model->parameters); ++index) {
-    const graph::ModelParameter& parameter = model->parameters[index];
-    if (job.problem().objective.changed()[index])
-      trainer.read({.parameter = index}, io::sink_into(result[parameter.name] = Tensor{parameter.type}));
-  }
-  return result;
+  TrainingLoop loop{job, stored_all(data), nullptr, {.stepped = stepped}};
+  loop.run();
+  return results_of(job);
 }
 
 double difference(const Tensors& actual, const Tensors& expected) {

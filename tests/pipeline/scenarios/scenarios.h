@@ -42,7 +42,10 @@ struct PlannedJob {
 /// Called once a step's loss is known, while the next step runs.
 using Meddler = std::function<void(StepRunner&, std::int64_t step)>;
 
-/// The losses, under that name, and the weights afterwards.
+/// The losses, under that name, and the weights that have changed.
+Tensors results_of(TrainingJob& job);
+
+/// Gives those.
 Tensors train(const SharedModel& model, const Tensors& data, const TrainingConfig& config,
               actors::Runtime& runtime = actors::threads(), const Meddler& meddle = {},
               std::shared_ptr<Peers> peers = nullptr);

@@ -39,14 +39,16 @@ class Launched : public Command {
     return nlohmann::json::parse(contents_of("ranks.json"));
   }
 
-  /// Sends a signal to rank 1 of an endless job, once that has written a checkpoint.
-  Outcome signalled(int signal) const {
+  /// Sends a signal to one of the two ranks of an endless job, once that has written a checkpoint.
+  Outcome signalled(int signal, int rank = 1, const std::string& flags = "") const {
     const std::string line =
-        job_ + "--steps 1000000 --checkpoint kept --checkpoint-every 2 --keep 1000 --report stopped.json";
+        job_ + "--steps 1000000 --checkpoint kept --checkpoint-every 2 --keep 1000 --report stopped.json " +
+        flags;
+    const std::array parts{
+        fmt::format(R"(-np 1 sh -c 'echo $$ >pid; exec "$@"' sh '{}' {})", TROUPE_PROGRAM, line),
+        times(1, line)};
     std::future<Outcome> outcome =
-        std::async(std::launch::async, mpirun, "sm",
-                   fmt::format(R"({} : -np 1 sh -c 'echo $$ >pid; exec "$@"' sh '{}' {})", times(1, line),
-                               TROUPE_PROGRAM, line));
+        std::async(std::launch::async, mpirun, "sm", parts[rank] + " : " + parts[1 - rank]);
     while (outcome.wait_for(std::chrono::milliseconds{1}) != std::future_status::ready) {
       if (!std::filesystem::exists("kept/000001-step-2")) continue;
       ::kill(std::stoi(contents_of("pid")), signal);
@@ -132,6 +134,17 @@ TEST_F(Launched, EveryRankResumesWithTheCheckpointsSettings) {
 
 TEST_F(Launched, ADeadRankEndsTheJobWithTheLaunchersStatus) {
   EXPECT_EQ(signalled(SIGKILL).status, 128 + SIGKILL);
+}
+
+TEST_F(Launched, AFrozenRankZeroEndsTheJob) {
+  const Outcome outcome = signalled(SIGSTOP, 0, "--timeout 3");
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.errors, HasSubstr("rank 1 has heard nothing of rank 0 for 3 s"));
+}
+
+TEST_F(Launched, ReplicasAsFourRanksGiveTheBitsOfOneProcess) {
+  const std::string line = job_ + "--steps 4 --replicas 2 --devices cpu,cpu,cpu,cpu --no-save";
+  EXPECT_EQ(reported_by(4, "sm", line)["losses"], reported(line)["losses"]);
 }
 
 TEST_F(Launched, RanksThatDisagreeAreRefused) {

@@ -1,0 +1,141 @@
+// Replicas, against one device.
+
+#include "pipeline/schedule/replicas.h"
+
+#include <fmt/ranges.h>
+
+#include "pipeline/compile/layout/shards.h"
+#include "pipeline/layouts.h"
+#include "support/throws.h"
+
+#ifdef TROUPE_CUDA_DOUBLE
+#include "cuda_double/control.h"
+#endif
+
+namespace troupe::pipeline {
+namespace {
+
+TrainingConfig replicated(std::string_view devices, int replicas) {
+  TrainingConfig config = short_config(devices);
+  config.choices.replicas = replicas;
+  return config;
+}
+
+std::string hosts_list(std::uint64_t count) {
+  return fmt::format("{}", fmt::join(std::vector<std::string>(count, "cpu"), ","));
+}
+
+TEST(Replicas, TrainAsOnePipelineDoesAndToTheSameBitsUnderAnyCuts) {
+  for (std::uint64_t seed = 0; seed < seed_count(12); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937_64 random{seed};
+    const SharedModel model = graph::random_model(seed);
+    const Tensors data = graph::random_batch(seed, 25);
+    const int replicas = 2 + static_cast<int>(seed % 3);
+    const Tensors unsplit = train(model, data, replicated(hosts_list(replicas), replicas));
+    EXPECT_LE(difference(unsplit, train(model, data, short_config("cpu"))), 1e-6);
+
+    TrainingConfig config = replicated(hosts_list(2 * replicas), replicas);
+    config.choices.schedule = std::string{schedule_kinds()[seed % schedule_kinds().size()]};
+    config.choices.cuts = random_cuts(*model, 1, random);
+    ShuffledRuntime shuffled{seed};
+    EXPECT_EQ(difference(train(model, data, config, shuffled.get()), unsplit), 0);
+  }
+}
+
+TEST(Replicas, ShareTheOptimizersStateAndTakeItAlongWhenTheyMove) {
+  const SharedModel model = graph::random_model(3);
+  const Tensors data = graph::random_batch(3, 25);
+  const auto moments_by_replica = [&](const TrainingConfig& config) {
+    const PlannedJob planned{model, data, config};
+    std::vector<double> sizes(config.choices.replicas);
+    for (const StateTensor& tensor : planned.job.plan().state) {
+      if (tensor.key.kind == StateKey::Kind::moment)
+        sizes[planned.job.plan().fit.plan.schedule.replica_of(tensor.stage)] +=
+            static_cast<double>(tensor.type.bytes().count());
+    }
+    return sizes;
+  };
+  TrainingConfig config = replicated("cpu,cpu,cpu,cpu", 2);
+  const double whole = moments_by_replica(short_config("cpu,cpu")).front();
+  for (const double share : moments_by_replica(config)) EXPECT_NEAR(share / whole, 0.5, 0.05);
+
+  config.training.steps = 6;
+  const Meddler shrink_and_grow = [](StepRunner& runner, std::int64_t step) {
+    if (step == 0) runner.set_devices(devices_named("cpu,cpu"));
+    EXPECT_REFUSAL("cannot be dealt out", runner.set_devices(devices_named("cpu,cpu,cpu")));
+    if (step == 2) runner.set_devices(devices_named(hosts_list(6)));
+  };
+  EXPECT_EQ(
+      difference(train(model, data, config, actors::threads(), shrink_and_grow), train(model, data, config)),
+      0);
+}
+
+TEST(Replicas, GetMicroBatchesByTheirSpeed) {
+  const SharedModel model = graph::random_model(1);
+  const Tensors data = graph::random_batch(1, 25);
+  TrainingConfig config = replicated("cpu,cpu", 2);
+  config.choices.devices.back().threads = 3;
+  const std::vector<Chain> chains = chains_of(PlannedJob(model, data, config).job.plan().fit.plan.schedule);
+  EXPECT_EQ(chains.front().schedule.micro_batch_count, 1);
+  EXPECT_EQ(chains.back().schedule.micro_batch_count, 3);
+  EXPECT_LE(difference(train(model, data, config), train(model, data, short_config("cpu"))), 1e-6);
+}
+
+TEST(Replicas, HaveShardsThatCoverEachWeightOnce) {
+  for (const int replicas : {1, 2, 3, 16, 40}) {
+    ShardDealer dealer{replicas};
+    for (const std::int64_t count : {0, 1, 9, 1000, 4097}) {
+      std::int64_t covered = 0;
+      std::set<int> owners;
+      for (const Shard& shard : dealer.deal(count)) {
+        EXPECT_EQ(shard.first, std::exchange(covered, covered + shard.count));
+        EXPECT_TRUE(shard.count > 0 && shard.replica < replicas && owners.insert(shard.replica).second);
+      }
+      EXPECT_EQ(covered, count);
+    }
+  }
+}
+
+void expect_replicas_serve(std::uint64_t seed, std::string_view list, actors::Runtime& runtime,
+                           double tolerance) {
+  SCOPED_TRACE(seed);
+  const SharedModel model = graph::random_model(seed);
+  const int micro_batches = 1 + static_cast<int>(seed % 5);
+  Server alone{model, {.devices = devices_named("cpu"), .micro_batches = micro_batches}};
+  Server server{
+      model, {.devices = devices_named(list), .micro_batches = micro_batches, .replicas = 2}, runtime};
+  std::vector<std::pair<Tensors, std::future<Tensors>>> requests;
+  for (const int rows : {7, 1, 12, 7, 1, 12, 12, 7, 7, 7}) {
+    const Tensors inputs = graph::random_batch(seed + requests.size(), rows);
+    requests.emplace_back(inputs, submit(server, inputs));
+  }
+  for (auto& [inputs, outputs] : requests)
+    EXPECT_LE(difference(outputs.get(), submit(alone, inputs).get()), tolerance);
+  EXPECT_TRUE(micro_batches < 3 || server.drain().back().planned_seconds > 0);
+}
+
+TEST(Replicas, ServeAsOneDeviceDoes) {
+  for (std::uint64_t seed = 0; seed < seed_count(10); ++seed) {
+    ShuffledRuntime shuffled{seed};
+    expect_replicas_serve(seed, hosts_list(2 + seed % 3 * 2),
+                          seed % 2 == 0 ? shuffled.get() : actors::threads(), 0);
+  }
+}
+
+#ifdef TROUPE_CUDA_DOUBLE
+TEST(Replicas, OnGpusAgreeWithTheHost) {
+  for (std::uint64_t seed = 0;
+       const char* list : {"cuda:0-3", "cuda:0-3", "cuda:0,cuda:1,cuda:1,cuda:0", "cuda:0,cpu"}) {
+    const cuda_double::Gpus gpus{{.count = 4, .seed = ++seed}};
+    const SharedModel model = graph::random_model(seed);
+    const Tensors data = graph::random_batch(seed, 25);
+    EXPECT_LE(difference(train(model, data, replicated(list, 2)), train(model, data, short_config("cpu"))),
+              1e-4);
+    if (seed < 4) expect_replicas_serve(seed, list, actors::threads(), 1e-4);
+  }
+}
+#endif
+
+}  // namespace
+}  // namespace troupe::pipeline
