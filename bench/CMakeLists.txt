@@ -18,5 +18,10 @@ target_link_libraries(serving_bench PRIVATE troupe_serve troupe_train troupe_io 
 add_executable(lengths_bench lengths.cpp)
 target_link_libraries(lengths_bench PRIVATE troupe::troupe)
 
+if(TROUPE_CUDA_FOUND)
+  add_executable(launches_bench launches.cpp)
+  target_link_libraries(launches_bench PRIVATE troupe_serve troupe_train troupe_gpu_double)
+endif()
+
 add_executable(peak_bench peak.cpp)
 target_compile_options(peak_bench PRIVATE -O2 -ffp-contract=fast)

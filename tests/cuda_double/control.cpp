@@ -37,6 +37,11 @@ int Gpus::count(Call call) const {
   return Machine::instance->counts[call];
 }
 
+Load Gpus::load() const {
+  const std::lock_guard lock{Machine::mutex};
+  return Machine::instance->load;
+}
+
 Bytes Gpus::peak(int gpu) const {
   const std::lock_guard lock{Machine::mutex};
   return Bytes{Machine::instance->gpu(gpu).memory.peak()};

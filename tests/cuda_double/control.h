@@ -55,6 +55,13 @@ enum class Call {
   overlap,      ///< A copy runs before an earlier kernel of its GPU has.
 };
 
+/// What has been asked of all GPUs. Copies count as kernels.
+struct Load {
+  std::int64_t launches = 0;  ///< By the host, of a kernel or a whole graph.
+  std::int64_t kernels = 0;
+  std::int64_t bytes = 0;  ///< Of the kernels' operands, each counted once.
+};
+
 /// The GPUs that exist while this object does. When it ends, each leak, and each misuse that was not taken,
 /// fails the running test. Any thread may call it.
 class Gpus : Immovable {
@@ -66,6 +73,7 @@ class Gpus : Immovable {
   void fail(Call call, int nth = 1);
 
   int count(Call call) const;
+  Load load() const;
 
   /// The most memory that was allocated on a GPU at once.
   Bytes peak(int gpu) const;

@@ -76,6 +76,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     require(graphExec->graph.gpu == stream->gpu, "the graph is not of the stream's GPU");
     if (!std::exchange(graphExec->is_uploaded, true)) machine.may_synchronize("uploading a graph");
     if (machine.fails(Call::replay)) throw Rejection{"the launch failed on request", false};
+    ++machine.load.launches;
     for (const Launch& launch : graphExec->graph.launches) launch(stream);
   });
 }

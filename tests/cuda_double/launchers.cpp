@@ -21,6 +21,7 @@ class LateCall : public std::enable_shared_from_this<LateCall> {
       : call_(call),
         stream_(stream),
         workspace_(portable::workspace_bytes(call)),
+        kernel_count_(portable::plan(call, 1, width).size()),
         loops_(host::prepare_loops(call, host::Threads{1}, width)) {}
 
   void launch(const Arguments& given) const {
@@ -29,19 +30,30 @@ class LateCall : public std::enable_shared_from_this<LateCall> {
       const auto inputs = std::make_shared<std::vector<std::byte*>>(given.inputs.begin(), given.inputs.end());
       Arguments arguments = given;
       arguments.inputs = *inputs;
-      Machine::submit(stream_, [&machine, self = shared_from_this(), inputs, arguments](cudaStream_t target) {
+      const auto launch = [&machine, self = shared_from_this(), inputs, arguments](cudaStream_t target) {
         self->check_arguments(machine, arguments);
         const bool crashes = machine.fails(cuda_double::Call::kernel);
         machine.compute(target, [&gpu = machine.gpu(target->gpu), crashes, self, inputs, arguments] {
           gpu.lost = crashes;
           self->loops_->launch(arguments);
         });
-      });
+      };
+      machine.submit(stream_, operand_bytes(), launch, kernel_count_);
     });
     memory::cuda::check(status, "launch a kernel");
   }
 
  private:
+  std::size_t operand_bytes() const {
+    std::size_t bytes = call_.output.bytes().count();
+    for (const auto& [element, shape, strides, is_aligned] : call_.inputs) {
+      std::size_t distinct = byte_width(element);
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) distinct *= strides[axis] != 0 ? shape[axis] : 1;
+      bytes += distinct;
+    }
+    return bytes;
+  }
+
   void check_arguments(Machine& machine, const Arguments& arguments) const {
     require(arguments.inputs.size() == call_.inputs.size(), "a kernel is given the wrong number of inputs");
     for (std::size_t input = 0; input < call_.inputs.size(); ++input) {
@@ -73,6 +85,7 @@ class LateCall : public std::enable_shared_from_this<LateCall> {
   Call call_;
   cudaStream_t stream_;
   Bytes workspace_;
+  std::size_t kernel_count_;
   std::unique_ptr<Kernel> loops_;
 };
 

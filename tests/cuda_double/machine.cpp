@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "base/errors.h"
 
@@ -75,8 +76,16 @@ bool Machine::is_pinned(const void* start, std::size_t bytes) {
   return std::ranges::any_of(gpus_, [&](const Gpu& gpu) { return gpu.pinned.hold(start, bytes); });
 }
 
-void Machine::submit(cudaStream_t stream, Launch launch) {
-  if (!stream->capture) return launch(stream);
+void Machine::submit(cudaStream_t stream, std::size_t bytes, Launch launch, std::size_t kernels) {
+  launch = [this, bytes, kernels, uncounted = std::move(launch)](cudaStream_t target) {
+    load.kernels += static_cast<std::int64_t>(kernels);
+    load.bytes += static_cast<std::int64_t>(bytes);
+    uncounted(target);
+  };
+  if (!stream->capture) {
+    load.launches += static_cast<std::int64_t>(kernels);
+    return launch(stream);
+  }
   if (stream->capture->is_invalidated) throw Rejection{"the capture has failed already", false};
   stream->capture->launches.push_back(std::move(launch));
 }
@@ -133,7 +142,9 @@ void Machine::launch(cudaStream_t stream, Call call, std::size_t kernel, const s
     loaded.insert(kernel);
   }
   require(loaded.contains(kernel), "a launch has to load its kernel, which can wait for a parked transfer");
-  submit(stream, [this, call, regions, run = std::move(run)](cudaStream_t target) {
+  std::size_t bytes = regions[0].bytes;
+  for (const Region& input : std::span{regions}.subspan(2)) bytes += input.bytes;
+  submit(stream, bytes, [this, call, regions, run = std::move(run)](cudaStream_t target) {
     for (std::size_t index = 0; index < regions.size(); ++index) {
       require_device_memory(target, regions[index].start, regions[index].bytes);
       require_aligned(regions[index].start, regions[index].alignment);

@@ -166,7 +166,7 @@ class Machine : Immovable {
   }
 
   /// Makes a launch now or, on a stream that is capturing, whenever the graph is launched.
-  static void submit(cudaStream_t stream, Launch launch);
+  void submit(cudaStream_t stream, std::size_t bytes, Launch launch, std::size_t kernels = 1);
 
   /// For what a graph cannot hold. It ruins the stream's capture, if there is one.
   static void forbid_capturing(cudaStream_t stream, std::string_view action);
@@ -210,6 +210,7 @@ class Machine : Immovable {
   std::vector<std::string> misuses;
   std::map<std::string, int> alive;
   std::map<Call, int> counts;
+  Load load;
   std::map<Call, int> failures;  ///< The count at which each fails.
 
  private:

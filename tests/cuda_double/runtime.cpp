@@ -115,7 +115,7 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
     machine.require_current(stream);
     require(kind == cudaMemcpyDefault, "the double infers the direction of a copy");
     require(!Region{dst, count}.overlaps({src, count}), "the two sides of a copy overlap");
-    Machine::submit(stream, [=, &machine](cudaStream_t target) {
+    machine.submit(stream, 2 * count, [=, &machine](cudaStream_t target) {
       // A copy from or to pageable memory would make the host wait.
       machine.require_reachable(target, dst, count);
       machine.require_reachable(target, src, count);
@@ -144,7 +144,7 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, cudaMemcpyKind 
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
   return serve_runtime([&](Machine& machine) {
     machine.require_current(stream);
-    Machine::submit(stream, [=, &machine](cudaStream_t target) {
+    machine.submit(stream, count, [=, &machine](cudaStream_t target) {
       machine.require_reachable(target, devPtr, count);
       machine.enqueue_on_device(target, [=] { std::memset(devPtr, value, count); });
     });
