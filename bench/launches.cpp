@@ -20,8 +20,9 @@ int main(int count, char** arguments) try {
   const cuda_double::Load before = gpus.load();
   const double loss = trainer.step(batch);
   const cuda_double::Load after = gpus.load();
-  fmt::print("{} launches, {} kernels and {:.1f} MB a step; the loss is {:.4f}\n", after.launches - before.launches,
-             after.kernels - before.kernels, static_cast<double>(after.bytes - before.bytes) / 1e6, loss);
+  fmt::print("{} launches, {} kernels and {:.1f} MB a step; the loss is {:.4f}\n",
+             after.launches - before.launches, after.kernels - before.kernels,
+             static_cast<double>(after.bytes - before.bytes) / 1e6, loss);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

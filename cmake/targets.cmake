@@ -6,6 +6,8 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)  # E
 if(TROUPE_SANITIZER)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TROUPE_SANITIZER}>)
   add_link_options(-fsanitize=${TROUPE_SANITIZER})
+  # GCC warns that ThreadSanitizer does not see Asio's fences. It sees the locks around them, which is enough.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
 endif()
 
 # troupe_library(NAME [FOLDERS subfolder...] [PUBLIC library...] [PRIVATE library...])

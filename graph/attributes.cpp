@@ -72,6 +72,7 @@ bool write_attributes(AttributeWriter& write, const kernels::Primitive& primitiv
                  [&](const Suppress& it) { return write(it.threshold); },
                  [&](const GroupedMatMul& it) { return write(it.pass, it.quantization); },
                  [&](const QuantizedMatMul& it) { return write(it.packing, it.block, it.may_round_left); },
+                 [&](const IntegerMatMul& it) { return write(it.step, it.depth); },
                  [&](const StorePages& it) { return write(it.layer); },
                  [&](const PagedAttention& it) { return write(it.scale, it.soft_cap, it.window); },
                  [](const AttentionGradient&) { return true; },  // It reads its own Attention.
@@ -83,6 +84,7 @@ bool write_attributes(AttributeWriter& write, const kernels::Primitive& primitiv
 
 std::optional<Attributes> attributes_of(const Node& node) {
   AttributeWriter write;
+  write.numbers.reserve(16);
   write(node.operation.index());
   const bool is_written =
       std::visit(Overloaded{[&](const kernels::Primitive& it) { return write_attributes(write, it); },

@@ -19,7 +19,8 @@ constexpr std::int64_t computed_elements_max = std::int64_t{1} << 26;
 }  // namespace
 
 Builder::Builder(Graph graph, Contents contents) : contents_(std::move(contents)), graph_(std::move(graph)) {
-  for (Node& node : std::exchange(graph_.nodes, {})) append(std::move(node));
+  places_.reserve(graph_.nodes.size());
+  for (const Node& node : blocks_.emplace_back(std::exchange(graph_.nodes, {}))) enlist(node);
 }
 
 void Builder::set_origin(Origin origin, bool backward) {
@@ -46,6 +47,7 @@ Value Builder::add(Operation operation, const std::vector<Value>& inputs, Tensor
   if (count == 0) return literal(Tensor{std::move(type)});
 
   Node node{std::move(operation), {}, std::move(type), origin_, backward_};
+  node.inputs.reserve(inputs.size());
   for (const Value input : inputs) node.inputs.push_back(input.index());
   // A broadcast stays one, so that patterns and kernels still see a scalar.
   const bool small = count <= folded_elements_max && !node.as<Broadcast>();
@@ -53,17 +55,24 @@ Value Builder::add(Operation operation, const std::vector<Value>& inputs, Tensor
   const auto is_small = [](Value input) { return input.count() <= folded_elements_max; };
   if (small && is_constant(value) && std::ranges::all_of(inputs, is_small)) {
     Tensor folded = evaluate(value);
-    nodes_.back() = {Literal{std::move(folded)}, {}, value.type()};
+    blocks_.back().back() = {Literal{std::move(folded)}, {}, value.type()};
   }
   return value;
 }
 
 Value Builder::append(Node node) {
+  constexpr std::size_t block_size = 256;
+  if (blocks_.empty() || blocks_.back().size() == blocks_.back().capacity())
+    blocks_.emplace_back().reserve(block_size);
+  return enlist(blocks_.back().emplace_back(std::move(node)));
+}
+
+Value Builder::enlist(const Node& node) {
   const NodeIndex index = node_count();
   if (const auto* input = node.as<Input>()) inputs_.emplace(input->name, index);
   constant_.push_back(!node.as<Input>() && !node.as<Parameter>() && !node.as<Opaque>() &&
                       std::ranges::all_of(node.inputs, [&](NodeIndex input) { return constant_[input]; }));
-  nodes_.push_back(std::move(node));
+  places_.push_back(&node);
   return {*this, index};
 }
 
@@ -74,9 +83,9 @@ Tensor Builder::evaluate(Value value) {
     const NodeIndex index = open.back();
     open.pop_back();
     if (evaluated_.contains(index) || !missing.insert(index).second) continue;
-    open.insert(open.end(), nodes_[index].inputs.begin(), nodes_[index].inputs.end());
+    open.insert(open.end(), node(index).inputs.begin(), node(index).inputs.end());
   }
-  for (const NodeIndex index : missing) evaluated_.emplace(index, compute(nodes_[index]));
+  for (const NodeIndex index : missing) evaluated_.emplace(index, compute(node(index)));
   return evaluated_.at(value.index());
 }
 
@@ -98,7 +107,7 @@ Tensor Builder::compute(const Node& node) {
   kernels::Call call{node.is_view() ? kernels::Cast{} : *node.as<kernels::Primitive>(), {}, node.type};
   std::vector<std::byte*> addresses;
   for (const NodeIndex input : node.inputs) {
-    Layout layout = Layout::dense(nodes_[input].type);
+    Layout layout = Layout::dense(places_[input]->type);
     if (node.is_view()) layout = view_layout(node, layout).value();
     addresses.push_back(evaluated_.at(input).bytes().data() + layout.offset_bytes());
     call.inputs.push_back(std::move(layout.operand));
@@ -107,7 +116,9 @@ Tensor Builder::compute(const Node& node) {
 }
 
 Graph Builder::finish() && {
-  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()), std::make_move_iterator(nodes_.end()));
+  if (!blocks_.empty()) graph_.nodes = std::exchange(blocks_.front(), {});
+  graph_.nodes.reserve(places_.size());
+  for (std::vector<Node>& block : blocks_) std::ranges::move(block, std::back_inserter(graph_.nodes));
   return std::move(graph_);
 }
 

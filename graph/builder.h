@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <map>
 #include <unordered_map>
@@ -66,8 +65,8 @@ class Builder : Immovable {
   /// Trusts the caller with the type. graph/operations.h checks and infers it.
   Value add(Operation operation, const std::vector<Value>& inputs, TensorType type);
 
-  const Node& node(NodeIndex index) const { return nodes_[index]; }
-  NodeIndex node_count() const { return static_cast<NodeIndex>(nodes_.size()); }
+  const Node& node(NodeIndex index) const { return *places_[index]; }
+  NodeIndex node_count() const { return static_cast<NodeIndex>(places_.size()); }
 
   /// Whether a value follows from literals alone.
   bool is_constant(Value value) const { return constant_[value.index()]; }
@@ -88,12 +87,14 @@ class Builder : Immovable {
 
  private:
   Value append(Node node);
+  Value enlist(const Node& node);
   Tensor compute(const Node& node);
 
   Contents contents_;
   Decider decider_;
   Graph graph_;
-  std::deque<Node> nodes_;
+  std::vector<std::vector<Node>> blocks_;  ///< None grows beyond its capacity, so no node moves.
+  std::vector<const Node*> places_;
   std::vector<bool> constant_;
   std::map<std::string, NodeIndex, std::less<>> inputs_;
   std::unordered_map<NodeIndex, Tensor> evaluated_;

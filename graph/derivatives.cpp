@@ -283,8 +283,9 @@ Value rule(const kernels::Softmax& primitive, const RuleInput& at) {
 }
 
 Value rule(const kernels::LogLikelihood& primitive, const RuleInput& at) {
-  return at.y.builder().add(kernels::LogLikelihoodGradient{primitive}, {at.x(), at.operand(1), at.dy},
-                            at.x().type());
+  std::vector inputs{at.x(), at.operand(1), at.dy};
+  if (is_half(at.x().element())) inputs.push_back(at.y);
+  return at.y.builder().add(kernels::LogLikelihoodGradient{primitive}, inputs, at.x().type());
 }
 
 Value rule(const kernels::Attention&, const RuleInput& at) {

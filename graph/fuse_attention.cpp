@@ -109,7 +109,8 @@ class AttentionFuser {
   /// Before any reshapes that keep the rows whole. A mask would have to be copied to follow them, so they
   /// count only if it is never computed.
   Value ungrouped(Value x) const {
-    while (is_proved_later() && x.node().as<Reshape>() && is_private(x) && x.input(0).rank() > 0 && x.input(0).size(-1) == x.size(-1))
+    while (is_proved_later() && x.node().as<Reshape>() && is_private(x) && x.input(0).rank() > 0 &&
+           x.input(0).size(-1) == x.size(-1))
       x = x.input(0);
     return x;
   }
@@ -145,7 +146,8 @@ class AttentionFuser {
     x = ungrouped(x);
     if (depth < 0 || !is_private(x)) return std::nullopt;
     // Some models keep a hidden score from becoming minus infinity.
-    if (is_proved_later() && is(x, BinaryFunction::maximum) && uniform_number(x.input(1)).value_or(0) <= -kernels::hiding_gap)
+    if (is_proved_later() && is(x, BinaryFunction::maximum) &&
+        uniform_number(x.input(1)).value_or(0) <= -kernels::hiding_gap)
       return read_scores(x.input(0), depth - 1);
     if (is_plain_product(x, is_proved_later())) return Scores{x};
     if (x.node().as<kernels::Cast>()) return read_widened_scores(x.input(0), depth - 1);

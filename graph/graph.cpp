@@ -32,6 +32,7 @@ std::vector<NodeIndex*> references(Graph& graph) {
 
 std::vector<NodeIndex> keep_nodes(Graph& graph, const std::vector<NodeIndex>& order) {
   std::vector<Node> kept;
+  kept.reserve(order.size());
   std::vector<NodeIndex> renumbered(graph.nodes.size(), Lineage::lost);
   for (const NodeIndex index : order) {
     renumbered[index] = static_cast<NodeIndex>(kept.size());
@@ -52,7 +53,7 @@ Graph prune(Graph graph) {
     order.push_back(index);
     for (const NodeIndex input : graph.nodes[index].inputs) needed[input] = true;
   }
-  keep_nodes(graph, {order.rbegin(), order.rend()});
+  if (order.size() < graph.nodes.size()) keep_nodes(graph, {order.rbegin(), order.rend()});
   return graph;
 }
 

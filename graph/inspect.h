@@ -50,7 +50,8 @@ inline bool reads_any(const Node& node, const std::vector<bool>& marked) {
 /// Of matrices, or a convolution.
 inline bool is_product(const Node& node) {
   return node.as<kernels::MatMul>() || node.as<kernels::GroupedMatMul>() ||
-         node.as<kernels::QuantizedMatMul>() || node.as<kernels::Convolution>();
+         node.as<kernels::QuantizedMatMul>() || node.as<kernels::IntegerMatMul>() ||
+         node.as<kernels::Convolution>();
 }
 
 inline bool only_rearranges(const Node& node) { return node.is_view() || node.as<kernels::Cast>(); }

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/half.h"
 #include "graph/inspect.h"
+#include "graph/integer_products.h"
 #include "graph/quantized.h"
 #include "graph/simplify.h"
 
@@ -69,8 +70,8 @@ std::vector<bool> find_angles(const Graph& graph) {
                         [](const Node& node) { return is_floating(node.type.element) || node.as<Opaque>(); });
 }
 
-/// What is on its way, through nothing but products and moves, to become integers. That is how MatMulInteger
-/// gets its exact sums, which 16 bits would round or overflow.
+/// What is on its way, through nothing but products and moves, to become integers, which 16 bits would round
+/// or overflow.
 std::vector<bool> find_future_integers(const Graph& graph) {
   const auto truncates = [](const Node& node) {
     return node.as<kernels::Cast>() && is_integer(node.type.element);
@@ -336,7 +337,8 @@ Graph absorb_rounding(Graph graph, Precision precision) {
 
 Graph complete_for_inference(Graph fused, Precision precision) {
   Graph rounded = absorb_rounding(autocast(std::move(fused), precision), precision);
-  return dequantize_at_readers(multiply_packed(std::move(rounded), precision == Precision::model));
+  return dequantize_at_readers(
+      multiply_packed(multiply_integers(std::move(rounded)), precision == Precision::model));
 }
 
 }  // namespace troupe::graph

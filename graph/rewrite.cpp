@@ -1,7 +1,9 @@
 #include "graph/rewrite.h"
 
-#include <map>
-#include <tuple>
+#include <array>
+#include <memory_resource>
+#include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "base/errors.h"
@@ -26,6 +28,13 @@ std::optional<Attributes> identity_of(const Node& node) {
   if (!literal || element_count(node.type.shape) > 1) return attributes_of(node);
   return transformed(literal->tensor.bytes(), [](std::byte byte) { return static_cast<std::int64_t>(byte); });
 }
+
+struct HashOfNumbers {
+  std::size_t operator()(std::span<const std::int64_t> numbers) const {
+    return std::hash<std::string_view>{}(
+        {reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes()});
+  }
+};
 
 }  // namespace
 
@@ -83,15 +92,21 @@ std::vector<Value> Rewriter::renewed_inputs(Value old) {
 }
 
 std::vector<NodeIndex> first_equivalents(const Graph& graph) {
-  std::map<std::tuple<std::vector<NodeIndex>, std::size_t, Attributes, TensorType>, NodeIndex> known;
+  using Key = std::pmr::vector<std::int64_t>;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<Key, NodeIndex, HashOfNumbers> known(graph.nodes.size(), &memory);
   std::vector<NodeIndex> first;
+  Key key;
   for (const Node& node : graph.nodes) {
     auto index = static_cast<NodeIndex>(first.size());
-    if (auto attributes = identity_of(node)) {
-      std::vector<NodeIndex> inputs = node.inputs;
-      for (NodeIndex& input : inputs) input = first[input];
-      std::tuple key{std::move(inputs), node.operation.index(), *std::move(attributes), node.type};
-      index = known.try_emplace(std::move(key), index).first->second;
+    if (const std::optional<Attributes> identity = identity_of(node)) {
+      key.assign(identity->begin(), identity->end());
+      for (const NodeIndex input : node.inputs) key.push_back(first[input]);
+      key.insert(key.end(), node.type.shape.begin(), node.type.shape.end());
+      key.insert(key.end(), {std::ssize(node.inputs), std::ssize(node.type.shape),
+                             static_cast<std::int64_t>(node.type.element),
+                             static_cast<std::int64_t>(node.operation.index())});
+      index = known.try_emplace(key, index).first->second;
     }
     first.push_back(index);
   }
@@ -100,10 +115,12 @@ std::vector<NodeIndex> first_equivalents(const Graph& graph) {
 
 Graph merge_repeats(Graph graph) {
   std::vector<NodeIndex> kept = first_equivalents(graph);
-  std::map<std::tuple<NodeIndex, Origin, bool>, NodeIndex> known;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<std::array<std::int64_t, 3>, NodeIndex, HashOfNumbers> known(graph.nodes.size(),
+                                                                                       &memory);
   for (NodeIndex index = 0; index < std::ssize(graph.nodes); ++index) {
     Node& node = graph.nodes[index];
-    kept[index] = known.try_emplace({kept[index], node.origin, node.backward}, index).first->second;
+    kept[index] = known.try_emplace({kept[index], node.origin, node.backward ? 1 : 0}, index).first->second;
     for (NodeIndex& input : node.inputs) input = kept[input];
   }
   for (NodeIndex* result : references(graph)) *result = kept[*result];

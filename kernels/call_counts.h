@@ -21,9 +21,9 @@ struct CallCounts {
 
   void add(const Call& call, Dispatch dispatch) {
     if (dispatch == Dispatch::no_choice) return;
-    Split& split = by_kind[is_any_of<MatMul, QuantizedMatMul>(call) ? 0
-                           : is_any_of<Convolution>(call)           ? 1
-                                                                    : 2];
+    Split& split = by_kind[is_any_of<MatMul, QuantizedMatMul, IntegerMatMul>(call) ? 0
+                           : is_any_of<Convolution>(call)                          ? 1
+                                                                                   : 2];
     ++(dispatch == Dispatch::vendor ? split.vendor : split.plain);
   }
 

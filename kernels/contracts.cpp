@@ -10,8 +10,9 @@ namespace {
 
 bool is_linkable(UnaryFunction function) {
   using enum UnaryFunction;
-  return function == negate || function == absolute || function == relu || function == reciprocal ||
-         function == sqrt || function == exp || function == logistic || function == tanh || function >= gelu;
+  return function == negate || function == absolute || function == relu || function == round ||
+         function == reciprocal || function == sqrt || function == exp || function == logistic ||
+         function == tanh || function >= gelu;
 }
 
 bool is_linkable(BinaryFunction function) {
@@ -58,10 +59,12 @@ bool may_overwrite(const Call& call, std::size_t input) {
 
 std::optional<Chain::Link> as_link(const Call& call, std::size_t position) {
   const auto fits = [](ElementType element) { return is_single(element) || element == ElementType::boolean; };
-  if (call.routine || call.inputs.empty() || !fits(call.output.element) ||
-      !std::ranges::all_of(call.inputs, fits, &Operand::element)) {
+  if (call.routine || call.inputs.empty()) return std::nullopt;
+  const auto [first, second] = std::minmax(call.inputs[0].element, call.output.element);
+  const bool is_quantizing = is_any_of<Cast>(call) && first == ElementType::float32 && is_quantized(second);
+  if (!is_quantizing &&
+      !(fits(call.output.element) && std::ranges::all_of(call.inputs, fits, &Operand::element)))
     return std::nullopt;
-  }
   using Kind = Chain::Link::Kind;
   Chain::Link link{.position = static_cast<std::uint8_t>(position), .element = call.output.element};
   const bool is_arithmetic = is_single(call.inputs[0].element);

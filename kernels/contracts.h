@@ -16,6 +16,11 @@ bool is_any_of(const Call& call) {
 /// Whether the type is computed in float32.
 constexpr bool is_single(ElementType element) { return element <= ElementType::bfloat16; }
 
+/// The integers of quantised models: their codes, and sums of those.
+constexpr bool is_quantized(ElementType element) {
+  return element == ElementType::int8 || element == ElementType::uint8 || element == ElementType::int32;
+}
+
 /// The bytes that an operand spans, counted from its first element.
 struct Reach {
   std::int64_t begin = 0;

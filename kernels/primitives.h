@@ -269,6 +269,23 @@ struct QuantizedMatMul {
   bool gives_weights = false;  ///< It gives them as [n, k], and no product.
 };
 
+/// (left [.., m, k], right [.., k, n], the left's zero points, the right's) gives the product of the codes
+/// less their zero points, as int32. Each side is int8 or uint8. Zero points have the output's shape, and are
+/// the same along a row for the left, and along a column for the right.
+struct IntegerMatMul {
+  /// The others surround a MatMul of int8, which knows no zero points. A line of ones on either side has it
+  /// sum the other's lines, and those sums are all that the correction needs.
+  enum class Step : std::uint8_t {
+    whole,
+    signed_lines,  ///< (codes [.., lines, k]) gives them as int8, less 128 if unsigned; then ones; then
+                   ///< zeros.
+    correction,    ///< (the product of signed lines, both zero points) gives the result.
+  };
+
+  Step step = Step::whole;
+  std::int64_t depth = 0;  ///< k, for the correction.
+};
+
 /// (keys [t, key heads, d], values [t, key heads, e], int64 slots [t]) writes each token into the pages that
 /// are its output, and leaves the rest of them as it is. Slot s is place s % page_tokens of page s /
 /// page_tokens, and a negative one is nowhere. kernels/pages.h has the layout.
@@ -310,7 +327,8 @@ struct LogLikelihood {
   bool wraps = false;
 };
 
-/// (logits, labels, dy [.., 1]) gives the gradient of the logits.
+/// (logits, labels, dy [.., 1], optional likelihoods) gives the gradient of the logits. The likelihoods save
+/// a pass over the logits, and cost a few bits of float32.
 struct LogLikelihoodGradient {
   LogLikelihood likelihood;
 };
@@ -366,7 +384,8 @@ struct AttentionDropout {
   std::int64_t first = 0;
 };
 
-/// Elementwise calls in one pass, over types that are computed in float32 and booleans. A running value
+/// Elementwise calls in one pass, over types that are computed in float32 and booleans, with casts between
+/// float32 and the integers of quantised models. A running value
 /// starts as the first input. Each link takes it as one operand and the next inputs as the others, and rounds
 /// as the call alone would. kernels/contracts.h says which calls can be links.
 struct Chain {
@@ -420,6 +439,6 @@ using Primitive =
                  Scan, Sort, MatMul, Convolution, Pool, Softmax, Normalize, Dequantize, SoftmaxGradient,
                  NormalizeGradient, LogLikelihood, LogLikelihoodGradient, Attention, AttentionGradient,
                  AttentionWeights, Chain, Update, Bitcast, Suppress, GroupedMatMul, AttentionDropout,
-                 QuantizedMatMul, StorePages, PagedAttention, SampleToken>;
+                 QuantizedMatMul, StorePages, PagedAttention, SampleToken, IntegerMatMul>;
 
 }  // namespace troupe::kernels

@@ -9,11 +9,9 @@ namespace troupe::links {
 namespace {
 
 bool is_brief(const Message& message) {
-  // Copying this much takes about as long as waking a thread to do it.
-  constexpr std::size_t brief_bytes_max = std::size_t{64} << 10;
   std::size_t bytes = message.sink_size.count();
   for (const std::span piece : message.pieces) bytes += piece.size();
-  return bytes <= brief_bytes_max;
+  return bytes <= memory::HostStream::brief_bytes_max;
 }
 
 /// One end's messages. Those that have been taken lend their memory to later ones.

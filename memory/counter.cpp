@@ -18,36 +18,40 @@ void Counter::abandon() {
   wake_sleepers();
 }
 
-// A sleeper counts itself before it looks at the count, and a waker changes the count before it looks for
-// sleepers. All four steps are sequentially consistent, so at least one of the two sees the other.
+// A sleeper shows what it awaits before it looks at the count, and a waker changes the count before it looks
+// at what is awaited. All four steps are sequentially consistent, so at least one of the two sees the other.
 void Counter::wake_sleepers() {
-  while (sleepers_ > 0) {
-    const std::shared_ptr<Waiter> waiter = take_due_waiter();
-    changed_.notify_all();
-    if (!waiter) return;
-    waiter->resume();
+  while (is_over(least_awaited_)) {
+    const std::optional<Deferred> due = take_due();
+    if (!due) return;
+    due->waiter ? due->waiter->resume() : changed_.notify_all();
   }
 }
 
-std::shared_ptr<Counter::Waiter> Counter::take_due_waiter() {
+std::optional<Counter::Deferred> Counter::take_due() {
   const std::lock_guard lock{mutex_};
-  const auto due = std::ranges::find_if(deferred_, [&](const Deferred& one) { return is_over(one.count); });
-  if (due == deferred_.end()) return nullptr;
-  std::shared_ptr<Waiter> waiter = std::move(due->waiter);
-  deferred_.erase(due);
-  --sleepers_;
-  return waiter;
+  std::optional<Deferred> due;
+  const auto found = std::ranges::find_if(deferred_, [&](const Deferred& one) { return is_over(one.count); });
+  if (found != deferred_.end()) {
+    due = std::move(*found);
+    deferred_.erase(found);
+  }
+  least_awaited_ =
+      deferred_.empty() ? none : std::ranges::min_element(deferred_, {}, &Deferred::count)->count;
+  return due;
+}
+
+/// Under the mutex.
+bool Counter::enlist(Deferred deferred) {
+  least_awaited_ = std::min(least_awaited_.load(), deferred.count);
+  if (is_over(deferred.count)) return false;
+  deferred_.push_back(std::move(deferred));
+  return true;
 }
 
 bool Counter::defer(std::uint64_t count, std::shared_ptr<Waiter> waiter) {
   const std::lock_guard lock{mutex_};
-  ++sleepers_;
-  if (is_over(count)) {
-    --sleepers_;
-    return false;
-  }
-  deferred_.push_back({count, std::move(waiter)});
-  return true;
+  return enlist({count, std::move(waiter)});
 }
 
 bool Counter::wait_for(std::uint64_t count) {
@@ -65,9 +69,7 @@ bool Counter::wait_for(std::uint64_t count) {
 
   if (!over()) {
     std::unique_lock lock{mutex_};
-    ++sleepers_;
-    changed_.wait(lock, over);
-    --sleepers_;
+    if (enlist({count})) changed_.wait(lock, over);
   }
   return !abandoned();
 }

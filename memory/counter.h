@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace troupe::memory {
@@ -35,19 +36,22 @@ class Counter {
   bool defer(std::uint64_t count, std::shared_ptr<Waiter> waiter);
 
  private:
+  static constexpr std::uint64_t none = UINT64_MAX;
+
   struct Deferred {
     std::uint64_t count = 0;
-    std::shared_ptr<Waiter> waiter;
+    std::shared_ptr<Waiter> waiter;  ///< Null for a thread that sleeps.
   };
 
   bool is_over(std::uint64_t count) const { return reached(count) || abandoned(); }
-  std::shared_ptr<Waiter> take_due_waiter();
+  bool enlist(Deferred deferred);
+  std::optional<Deferred> take_due();
   void wake_sleepers();
 
   std::atomic<std::uint64_t> count_ = 0;
   std::atomic<bool> abandoned_ = false;
   std::atomic<int> advancing_core_ = -1;
-  std::atomic<int> sleepers_ = 0;  ///< Threads and waiters.
+  std::atomic<std::uint64_t> least_awaited_ = none;  ///< By any thread or waiter.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Deferred> deferred_;

@@ -99,9 +99,10 @@ void HostStream::tell_failures_to(std::function<void(std::exception_ptr)> listen
 }
 
 void HostStream::copy(void* destination, const void* source, std::size_t bytes) {
-  submit([=] {
+  const auto task = [=] {
     std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(destination));
-  });
+  };
+  enqueue({.task = task, .is_brief = bytes <= brief_bytes_max});
 }
 
 void HostStream::fill_zero(void* destination, std::size_t bytes) {

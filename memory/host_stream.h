@@ -17,6 +17,9 @@ namespace troupe::memory {
 /// run by whichever thread makes it ready.
 class HostStream final : public Stream {
  public:
+  /// Copying this much takes about as long as waking a thread to do it.
+  static constexpr std::size_t brief_bytes_max = std::size_t{64} << 10;
+
   struct Step {
     /// If set, the task waits until it reaches `count` or is abandoned. It is held until the task has run.
     std::shared_ptr<Counter> gate;

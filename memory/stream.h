@@ -37,7 +37,8 @@ class Stream : Immovable {
   /// Holds later work back until an event of another stream of this device has happened.
   virtual void wait(Event event) = 0;
 
-  /// Calls `done` once the work enqueued so far has finished: on a host stream's worker, or from `poll`.
+  /// Calls `done` once the work enqueued so far has finished: on the host at once, by whichever thread gets
+  /// there; on a GPU from `poll`.
   virtual void notify(Task done) = 0;
 
   /// From within a task given to `submit`: sets `time` to when the device gets to this point, by the time

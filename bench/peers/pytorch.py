@@ -30,6 +30,7 @@ class Trial:
     steps: int
     micro_batches: int
     schedule: str | None = None  # None in one process.
+    autocast: bool = False  # To bf16, in one process.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def accumulate(job: Job, trial: Trial, device: str) -> tuple[list[nn.Module], Pa
     def backward(inputs: torch.Tensor, labels: torch.Tensor) -> list[torch.Tensor]:
         losses = []
         for x, y in zip(inputs.chunk(trial.micro_batches), labels.chunk(trial.micro_batches), strict=True):
-            loss = job.loss(model(x), y)
+            with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=trial.autocast):
+                loss = job.loss(model(x), y)
             (loss / trial.micro_batches).backward()
             losses.append(loss)
         return losses

@@ -4,38 +4,55 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
+import huggingface_hub
 import numpy as np
 import onnxruntime
 
 import command
 from command import Arrays
-from exports import Export, export
+from exports import Export, encoder_inputs, export
 from peers.setting import Setting, helper
 from peers.table import Goal, Row
-
-REQUEST_ROWS = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
 class Workload:
-    model: str
+    files: Callable[[Path], Export]
     title: str
     unit: str
     items_per_row: int
     operations: float  # Of the plain algorithm, for each item.
     rows: int  # In a round.
     goal: Goal
+    request_rows: tuple[int, ...] = (1, 2, 4, 8)  # Each side takes its best.
+    tolerance: float = 1e-4
 
 
-GPT2 = Workload("gpt2", "GPT-2 124M inference", "tokens/s", 128, 251.8e6, 32, Goal(0.95, 1.1))
-RESNET50 = Workload("resnet50", "ResNet-50 inference", "images/s", 1, 8.18e9, 64, Goal(0.8, 1.0))
+def quantized_minilm(folder: Path) -> Export:
+    repository = "Xenova/all-MiniLM-L6-v2"
+    inputs = folder / "minilm-int8.npz"
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(inputs, allow_pickle=False, **encoder_inputs(repository))
+    return Export(Path(huggingface_hub.hf_hub_download(repository, "onnx/model_quantized.onnx")), inputs)
+
+
+GPT2 = Workload(partial(export, "gpt2"), "GPT-2 124M inference", "tokens/s", 128, 251.8e6, 32, Goal(1, 1.1))
+RESNET50 = Workload(
+    partial(export, "resnet50"), "ResNet-50 inference", "images/s", 1, 8.18e9, 64, Goal(1, 1.1)
+)
+RESNET50_SINGLY = replace(RESNET50, request_rows=(1,))
+# The last bit of a float can decide which integer an activation rounds to.
+MINILM_INT8 = Workload(
+    quantized_minilm, "MiniLM in int8", "tokens/s", 128, 0, 256, Goal(1, 1.1), tolerance=5e-2
+)
 
 
 class Troupe:
@@ -110,7 +127,7 @@ def open_session(model: Path, device: str, threads: int) -> onnxruntime.Inferenc
     return onnxruntime.InferenceSession(model, options, providers=[("CUDAExecutionProvider", cuda)])
 
 
-def rivals(files: Export, setting: Setting) -> Iterator[Rival]:
+def rivals(work: Workload, files: Export, setting: Setting) -> Iterator[Rival]:
     """With the threads inside each call and side by side, and with small and large calls."""
     inputs = command.load_arrays(files.inputs)
     if setting.gpus:
@@ -120,7 +137,7 @@ def rivals(files: Export, setting: Setting) -> Iterator[Rival]:
         counts = sorted({1, setting.cores})
         teams = [count * [open_session(files.model, "cpu", setting.cores // count)] for count in counts]
     for team in teams:
-        for rows in REQUEST_ROWS:
+        for rows in work.request_rows:
             rival = Rival(team, inputs, rows)
             rival.seconds(rows * len(team))  # Grows its arena.
             yield rival
@@ -137,7 +154,7 @@ def fastest(contenders: Iterator[Contender], rows: int) -> Contender:
     return min(timed, key=lambda entry: entry[0])[1]
 
 
-def require_same_answer(files: Export, setting: Setting, rival: Rival, rows: int) -> None:
+def require_same_answer(work: Workload, files: Export, setting: Setting, rival: Rival, rows: int) -> None:
     request = command.split_rows(rival.inputs, rows)[0]
     with tempfile.TemporaryDirectory() as scratch:
         inputs, outputs = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
@@ -149,17 +166,17 @@ def require_same_answer(files: Export, setting: Setting, rival: Rival, rows: int
     session = rival.sessions[0]
     for output, expected in zip(session.get_outputs(), session.run(None, request), strict=True):
         error = command.relative_error(actual[output.name], expected)
-        if not error <= 1e-4:
+        if not error <= work.tolerance:
             sys.exit(f"{output.name} differs from ONNX Runtime's by {error:.1e}, so the times mean nothing")
 
 
 def compare(work: Workload, setting: Setting) -> list[Row]:
-    files = export(work.model, setting.folder)
-    rival = fastest(rivals(files, setting), work.rows // 2)
+    files = work.files(setting.folder)
+    rival = fastest(rivals(work, files, setting), work.rows // 2)
     with ExitStack() as stack:
-        candidates = (stack.enter_context(Troupe(files, setting, rows)) for rows in REQUEST_ROWS)
+        candidates = (stack.enter_context(Troupe(files, setting, rows)) for rows in work.request_rows)
         troupe = fastest(candidates, work.rows // 2)
-        require_same_answer(files, setting, rival, troupe.rows)
+        require_same_answer(work, files, setting, rival, troupe.rows)
         ours, theirs = [], []
         for _ in range(setting.rounds):
             ours.append(work.rows * work.items_per_row / troupe.seconds(work.rows))

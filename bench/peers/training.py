@@ -59,7 +59,7 @@ def run_peer(trials: list[Trial], setting: Setting) -> list[Result]:
 def run_checked(trial: Trial, setting: Setting, ours: Result) -> Result:
     (theirs,) = run_peer([trial], setting)
     error = command.relative_error(np.array(ours.losses[: trial.steps]), np.array(theirs.losses))
-    if not error <= 1e-3:
+    if not error <= (2e-2 if trial.autocast else 1e-3):
         sys.exit(f"the losses differ from PyTorch's by {error:.1e}, so the figures mean nothing")
     return theirs
 
@@ -90,6 +90,7 @@ def compare_speed(setting: Setting) -> list[Row]:
         results = [ours, *(run_checked(peer, setting, ours) for peer in peers)]
         rounds.append([tokens_per_second(result) for result in results])
     own, *others = (list(speeds) for speeds in zip(*rounds, strict=True))
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return [
         Row(
             "gpt-6m training",
@@ -100,8 +101,24 @@ def compare_speed(setting: Setting) -> list[Row]:
             goal,
             GPT_OPERATIONS_PER_TOKEN,
         )
-        for peer, speeds, goal in zip(peers, others, [Goal(1.3, 1.6), Goal(1.15, 1.45)], strict=True)
+        for peer, speeds, goal in zip(
+            peers, others, [Goal(1.8, 2) if has_avx512 else Goal(1.5, 1.6), Goal(1.15, 1.45)], strict=True
+        )
     ]
+
+
+def compare_autocast(setting: Setting) -> list[Row]:
+    if not setting.gpus and not torch.cpu._is_avx512_bf16_supported():
+        print("  skipped: this processor has no bf16 instructions", file=sys.stderr)
+        return []
+    peer = fastest([Trial(GPT.name, PEER_STEPS, parts, autocast=True) for parts in (1, 2, 4, 8)], setting)
+    ours, theirs = [], []
+    for _ in range(setting.rounds):
+        own = train(GPT, setting, "--precision", "bf16")
+        ours.append(tokens_per_second(own))
+        theirs.append(tokens_per_second(run_checked(peer, setting, own)))
+    name = f"PyTorch {torch.__version__}, autocast, {describe(peer)}"
+    return [Row("gpt-6m training in bf16", name, "tokens/s", ours, theirs, Goal(1.3, 1.6))]
 
 
 def compare_memory(setting: Setting) -> list[Row]:
@@ -135,7 +152,7 @@ def compare_actions(setting: Setting) -> list[Row]:
         peer = run_checked(Trial(TINY.name, PEER_STEPS, TINY.micro_batches, "1F1B"), pair, own)
         ours.append(step_seconds(own) / (2 * TINY.micro_batches) * 1e6)
         theirs.append(step_seconds(peer) / (2 * TINY.micro_batches) * 1e6)
-    return [Row("time per action", "PyTorch, 1F1B", "µs", ours, theirs, Goal(1 / 25, 1 / 100))]
+    return [Row("time per action", "PyTorch, 1F1B", "µs", ours, theirs, Goal(1 / 70, 1 / 100))]
 
 
 def compare_replicas(setting: Setting) -> list[Row]:

@@ -414,6 +414,10 @@ class CaseMaker {
           {dense(element, {9, 32}), Sampler::broadcast(dense(int64, {24, 1}, {-9, 8}), shape),
            dense(element, shape)},
           {element, {9, 32}});
+      add("Scatter, sorted", Scatter{0, Reduction::sum},
+          {dense(element, {90, 16}), Sampler::broadcast(dense(int64, {601, 1}, {-90, 89}), {601, 16}),
+           dense(element, {601, 16})},
+          {element, {90, 16}});
       add("Concat, wide and ragged", Concat{1}, {dense(element, {9, 13}), dense(element, {9, 30})},
           {element, {9, 43}});
       for (const std::int64_t rows : {7, 40, 601})
@@ -475,6 +479,7 @@ std::vector<Case> make_cases(std::uint64_t seed) {
   std::vector<Case> cases = CaseMaker{seed}.make();
   add_fused_cases(cases, seed);
   add_generation_cases(cases, seed);
+  add_integer_cases(cases, seed);
   return cases;
 }
 

@@ -44,6 +44,9 @@ void add_fused_cases(std::vector<Case>& cases, std::uint64_t seed);
 /// The part for pages, sampling and products on packed weights.
 void add_generation_cases(std::vector<Case>& cases, std::uint64_t seed);
 
+/// The part for products and chains of integers.
+void add_integer_cases(std::vector<Case>& cases, std::uint64_t seed);
+
 /// An element of a dense tensor, of any type.
 double value_at(const std::byte* data, ElementType element, std::int64_t index);
 

@@ -115,6 +115,12 @@ class FusedCaseMaker {
       add("LogLikelihood", LogLikelihood{flag}, inputs, column, 1);
       inputs.push_back(any(column.element, column.shape));
       add("LogLikelihoodGradient", LogLikelihoodGradient{{flag}}, inputs, output, 0.5);
+      if (element == column.element || (!flag && length > 1000)) continue;
+      std::byte* const scored[] = {inputs[0].data(), inputs[1].data()};
+      const Tensor likelihoods =
+          evaluate({LogLikelihood{flag}, {inputs[0].operand, inputs[1].operand}, column}, scored);
+      inputs.push_back({Operand::dense(column), {likelihoods.bytes().begin(), likelihoods.bytes().end()}});
+      add("LogLikelihoodGradient, from the likelihoods", LogLikelihoodGradient{{flag}}, inputs, output, 0.5);
     }
   }
 

@@ -51,4 +51,7 @@ class Sampler {
   std::uint64_t state_;
 };
 
+/// `sizes` are the number of products, and their rows, depth and columns.
+Case integer_product_case(Sampler& sampler, const Shape& sizes, Spread left, Spread right);
+
 }  // namespace troupe::kernels::check

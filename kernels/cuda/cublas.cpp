@@ -43,6 +43,8 @@ cudaDataType cublas_type(ElementType element) {
     case ElementType::float16: return CUDA_R_16F;
     case ElementType::bfloat16: return CUDA_R_16BF;
     case ElementType::float64: return CUDA_R_64F;
+    case ElementType::int8: return CUDA_R_8I;
+    case ElementType::int32: return CUDA_R_32I;
     default: return CUDA_R_32F;
   }
 }
@@ -73,15 +75,18 @@ std::uint32_t alignment_of(const Operand& operand) {
 cublasComputeType_t compute_type(const Call& call) {
   const ElementType element = call.inputs[0].element;
   if (element == ElementType::float64) return CUBLAS_COMPUTE_64F;
+  if (element == ElementType::int8) return CUBLAS_COMPUTE_32I;
   return element == ElementType::float32 && call.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                              : CUBLAS_COMPUTE_32F;
 }
 
-/// cuBLASLt takes its factors by address: a double for float64 tensors, and a float for all others.
+/// cuBLASLt takes its factors by address: in the output's type, but as floats for 16 bits.
 const void* one_or_zero(bool is_one, ElementType element) {
   static constexpr float floats[] = {0, 1};
   static constexpr double doubles[] = {0, 1};
+  static constexpr std::int32_t integers[] = {0, 1};
   if (element == ElementType::float64) return &doubles[is_one ? 1 : 0];
+  if (element == ElementType::int32) return &integers[is_one ? 1 : 0];
   return &floats[is_one ? 1 : 0];
 }
 
@@ -107,7 +112,7 @@ class CublasProduct final : public Kernel {
     const Call& core = library_call.core.call;
     cublasLtMatmulDesc_t product = nullptr;
     check_cublas(cublasLtMatmulDescCreate(&product, compute_type(core),
-                                          element_ == ElementType::float64 ? CUDA_R_64F : CUDA_R_32F));
+                                          byte_width(element_) == 2 ? CUDA_R_32F : cublas_type(element_)));
     product_.reset(product);
     set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSA, operation_for(core.inputs[1]));
     set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSB, operation_for(core.inputs[0]));

@@ -13,6 +13,7 @@
 #include "kernels/cuda/library_calls/attention.h"
 #include "kernels/cuda/library_calls/convolution.h"
 #include "kernels/cuda/library_calls/query_blocks.h"
+#include "kernels/cuda/library_calls/signed_product.h"
 #include "kernels/cuda/library_calls/weight_panels.h"
 #include "kernels/cuda/vendor.h"
 #include "kernels/cuda/warm_up.h"
@@ -106,6 +107,7 @@ class GpuLibrary final : public Library {
   std::unique_ptr<Kernel> prepare(const Call& call) override {
     if (attention_of(call) != nullptr) return prepare_attention(call);
     if (const std::optional<WeightPanels> panels = WeightPanels::of(call)) return prepare_parts(*panels);
+    if (const std::optional<SignedProduct> product = SignedProduct::of(call)) return prepare_parts(*product);
     if (!is_any_of<MatMul, Convolution>(call) || call.output.bytes() == Bytes{}) return prepare_own(call);
     auto kernel =
         is_any_of<MatMul>(call) ? prepare_product(call) : follow(convolution_library_call(call), cudnn_);

@@ -110,16 +110,14 @@ class UpdateKernel final : public TunedKernel {
 }  // namespace
 
 std::unique_ptr<TunedKernel> tune_elementwise(const Call& call, Threads threads) {
-  const auto fits = [](ElementType element) { return is_single(element) || element == ElementType::boolean; };
+  if (is_any_of<Chain>(call) || as_link(call, 0)) return std::make_unique<ElementwiseKernel>(call, threads);
   const auto* unary = std::get_if<Unary>(&call.primitive);
   const auto* binary = std::get_if<Binary>(&call.primitive);
-  const ElementType element = call.inputs.back().element;
-  const auto [floating, other] = std::minmax(element, call.output.element);
-  const bool is_quantizing = is_any_of<Cast>(call) && floating == ElementType::float32 && is_quantized(other);
-  if (!is_quantizing && !(fits(element) && fits(call.output.element))) return nullptr;
-  if (unary != nullptr && !(is_single(element) && is_vectorized(unary->function))) return nullptr;
-  if (binary != nullptr && !(is_single(element) && is_vectorized(binary->function))) return nullptr;
-  return std::make_unique<ElementwiseKernel>(call, threads);
+  const bool suits = (unary != nullptr && is_vectorized(unary->function)) ||
+                     (binary != nullptr && is_vectorized(binary->function)) ||
+                     (is_any_of<Cast>(call) && call.inputs[0].element == call.output.element);
+  return suits && is_single(call.inputs[0].element) ? std::make_unique<ElementwiseKernel>(call, threads)
+                                                    : nullptr;
 }
 
 std::unique_ptr<TunedKernel> tune_update(const Call& call, Threads threads) {

@@ -74,7 +74,7 @@ class LogLikelihoodKernel final : public TunedKernel {
         wraps_(settings.wraps),
         logits_(call.inputs[0]),
         labels_(call.inputs[1].shape, {call.inputs[1].strides}),
-        gradients_(call.inputs.back()),
+        gradients_(call.inputs[call.inputs.size() > 2 ? 2 : 0]),
         element_(call.output.element),
         length_(call.inputs[0].shape.back()),
         rows_(element_count(call.inputs[1].shape)) {}

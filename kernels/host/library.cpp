@@ -54,6 +54,8 @@ std::unique_ptr<TunedKernel> tune(const Call& call, Threads threads, bool is_pac
   if (is_copy || is_any_of<Pad, Concat, Gather, Scatter>(call)) return tune_move(call, threads);
   if (is_any_of<Unary, Binary, Select, Cast, Chain>(call)) return tune_elementwise(call, threads);
   if (is_any_of<SampleToken>(call)) return tune_sampling(call, threads);
+  if (const auto* product = std::get_if<IntegerMatMul>(&call.primitive))
+    return product->step == IntegerMatMul::Step::whole ? tune_product(call, threads, false) : nullptr;
   if (!is_single(call.output.element)) return nullptr;
   if (is_any_of<StorePages, PagedAttention>(call)) return tune_pages(call, threads);
   if (is_any_of<QuantizedMatMul>(call)) return tune_quantized_product(call, threads);

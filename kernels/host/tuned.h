@@ -23,7 +23,8 @@ class TunedKernel : public Kernel {
 };
 
 // Each takes a call of its own primitives with an output that is not empty, and gives null if it has no
-// kernel for it. But for elementwise calls, moves and sampling, the output is of a type that `is_single`.
+// kernel for it. But for elementwise calls, moves, sampling and an IntegerMatMul, the output is of a type
+// that `is_single`.
 
 std::unique_ptr<TunedKernel> tune_elementwise(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_update(const Call& call, Threads threads);
@@ -47,8 +48,11 @@ std::unique_ptr<TunedKernel> tune_sampling(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_pool(const Call& call, Threads threads);
 std::unique_ptr<TunedKernel> tune_convolution(const Call& call, Threads threads);
 
-/// `is_packed` says that the right operand was packed ahead.
+/// A MatMul, or a whole IntegerMatMul. `is_packed` says that the right operand was packed ahead.
 std::unique_ptr<TunedKernel> tune_product(const Call& call, Threads threads, bool is_packed);
+
+/// An IntegerMatMul, or a MatMul of bfloat16, of some depth.
+std::unique_ptr<TunedKernel> tune_word_product(const Call& call, Threads threads, const WordUnit& unit);
 
 /// The commonest forward convolutions. Unlike the others, these fuse the epilogue.
 std::unique_ptr<TunedKernel> tune_plain_convolution(const Call& call, Threads threads);

@@ -7,6 +7,8 @@
 #include <numbers>
 #include <utility>
 
+#include "kernels/contracts.h"
+#include "kernels/host/matrix_tiles.h"
 #include "kernels/pages.h"
 #include "kernels/portable/dequantize.h"
 
@@ -14,6 +16,8 @@
 #include <sys/auxv.h>
 #elif defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 // Highway compiles this file once for each instruction set. Those of no fixed width cannot hold a tile in an
@@ -193,6 +197,7 @@ void normalize(const Normalize& settings, const float* input, const float* scale
 
 #include "kernels/host/vector_fusions.inc"
 #include "kernels/host/vector_quantized.inc"
+#include "kernels/host/vector_words.inc"
 
 #undef TROUPE_OF_X
 #undef TROUPE_OF_A_B
@@ -256,7 +261,10 @@ const Vectors* table() {
                                    round_row,
                                    multiply_rounded,
                                    multiply_unrounded,
-                                   widen_codes};
+                                   widen_codes,
+                                   word_unit,
+                                   make_words,
+                                   correct_sums};
   return &vectors;
 }
 

@@ -6,6 +6,7 @@
 
 #include "kernels/host/panels.h"
 #include "kernels/host/strips.h"
+#include "kernels/host/words.h"
 #include "kernels/portable/update.h"
 #include "kernels/primitives.h"
 
@@ -142,15 +143,15 @@ struct Vectors {
 
   /// The codes in `count` bytes, as floats.
   void (*widen_codes)(const std::byte* bytes, Count count, int packing, bool is_signed, float* to);
+
+  /// The fastest for factors of that type, or null if they are best multiplied as floats.
+  const WordUnit* (*word_unit)(ElementType factors);
+  void (*make_words)(const WordSource& source, Count count, Word* to);
+  void (*correct_sums)(const Correction& correction, const Word* sums, Count count, Word* to);
 };
 
 /// Those of the best instruction set that this processor has.
 const Vectors& best_vectors();
-
-/// The integers of quantised models: their codes, and sums of those.
-constexpr bool is_quantized(ElementType element) {
-  return element == ElementType::int8 || element == ElementType::uint8 || element == ElementType::int32;
-}
 
 constexpr bool is_vectorized(UnaryFunction function) {
   using enum UnaryFunction;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/portable/dequantize.h"
 #include "kernels/portable/work.h"
 
 namespace troupe::kernels::portable {
@@ -17,14 +18,16 @@ struct ChainWork {
   template <class T, int Size = 1>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
     const Offsets<Inputs::count_max> starts = inputs.walk(index * Size);
-    const auto is_boolean = [&](int input) { return inputs.elements[input] == ElementType::boolean; };
+    const auto is_whole = [&](int input) { return !is_floating(inputs.elements[input]); };
     Tile<T, Size, Chain::inputs_max> tile(
-        [&](int input) { return inputs.strip(buffers, input, starts[input], is_boolean(input) ? 0 : Size); });
+        [&](int input) { return inputs.strip(buffers, input, starts[input], is_whole(input) ? 0 : Size); });
     TROUPE_UNROLL
     for (int input = 0; input < Chain::inputs_max; ++input) {
-      if (!is_boolean(input)) continue;
+      if (!is_whole(input)) continue;
       tile.of[input] = Lanes<T, Size>::from([&](int i) {
-        return T(at<std::uint8_t>(buffers.inputs[input], starts[input] + i * inputs.strides[input]) != 0);
+        const std::int64_t place = starts[input] + i * inputs.strides[input];
+        return T(static_cast<std::int32_t>(
+            load<std::int64_t>(buffers.inputs[input], inputs.elements[input], place)));
       });
     }
     const Lanes<T, Size> result = follow(tile[0], tile[1], tile[2], tile[3]);
@@ -81,6 +84,7 @@ struct ChainWork {
       case negate: return Values::from([&](int i) { return -x[i]; });
       case absolute: return Values::from([&](int i) { return std::abs(x[i]); });
       case relu: return Values::from([&](int i) { return x[i] < 0 ? 0 : x[i]; });
+      case round: return Values::from([&](int i) { return std::nearbyint(x[i]); });
       case reciprocal: return Values::from([&](int i) { return 1 / x[i]; });
       case sqrt: return Values::from([&](int i) { return std::sqrt(x[i]); });
       case exp: return Values::from([&](int i) { return std::exp(x[i]); });
@@ -114,7 +118,14 @@ struct ChainWork {
       case ElementType::float16: return Values::from([&](int i) { return from_float16(to_float16(x[i])); });
       case ElementType::bfloat16:
         return Values::from([&](int i) { return from_bfloat16(to_bfloat16(x[i])); });
-      default: return Values::from([&](int i) { return x[i] != 0 ? 1.0F : 0.0F; });
+      case ElementType::boolean: return Values::from([&](int i) { return x[i] != 0 ? 1.0F : 0.0F; });
+      default:
+        return Values::from([&](int i) {
+          const auto bits = static_cast<std::int32_t>(truncate(x[i], element));
+          if (element == ElementType::int32) return static_cast<float>(bits);
+          return static_cast<float>(
+              code_in(static_cast<std::uint8_t>(bits), 0, 8, element == ElementType::int8));
+        });
     }
   }
 };

@@ -72,13 +72,50 @@ struct ScatterWork {
     std::int64_t owner = index;
     const Offsets<3> line = walk(peel(owner, lines / Size) * Size);
     for (std::int64_t i = 0; i < length; ++i) {
-      std::int64_t chosen = at<std::int64_t>(buffers.inputs[1], line[1] + i * strides[1]);
-      if (!buffers.admit(chosen, size, true) || (chosen & (owners - 1)) != owner) continue;
-      const Strip target{buffers.output, element, line[0] + chosen * strides[0]};
-      const Strip update{buffers.inputs[2], element, line[2] + i * strides[2]};
-      const Tile<T, Size, 2> tile([&](int which) { return which == 0 ? target : update; });
-      combine_lanes(reduction, tile[0], tile[1]).write(target);
+      const std::int64_t target = target_of(buffers, line, i);
+      if (target >= 0 && (target & (owners - 1)) == owner) apply<T, Size>(buffers, line, i, target);
     }
+  }
+
+  /// -1 if it is out of range.
+  TROUPE_HOST_DEVICE std::int64_t target_of(const Buffers& buffers, const Offsets<3>& line,
+                                            std::int64_t i) const {
+    std::int64_t chosen = at<std::int64_t>(buffers.inputs[1], line[1] + i * strides[1]);
+    return buffers.admit(chosen, size, true) ? chosen : -1;
+  }
+
+  template <class T, int Size>
+  TROUPE_HOST_DEVICE void apply(const Buffers& buffers, const Offsets<3>& line, std::int64_t i,
+                                std::int64_t target) const {
+    const Strip total{buffers.output, element, line[0] + target * strides[0]};
+    const Strip update{buffers.inputs[2], element, line[2] + i * strides[2]};
+    const Tile<T, Size, 2> tile([&](int which) { return which == 0 ? total : update; });
+    combine_lanes(reduction, tile[0], tile[1]).write(total);
+  }
+};
+
+/// The same bits, from lines that share indices whose stable order is known. There is an item for each place
+/// in that order, and the first for a target applies all of its updates, so none reads the whole list.
+struct SortedScatterWork {
+  static constexpr Form form = Form::items;
+  static constexpr Types types = Types::single;
+  static constexpr bool widens = true;
+  static constexpr int order_input = 3;
+
+  ScatterWork scatter;
+
+  template <class T, int Size = 1>
+  TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
+    std::int64_t place = index;
+    const Offsets<3> line = scatter.walk(peel(place, scatter.lines / Size) * Size);
+    const auto update_at = [&](std::int64_t i) { return at<std::int64_t>(buffers.inputs[order_input], i); };
+    const auto target_at = [&](std::int64_t i) {
+      return i >= 0 && i < scatter.length ? scatter.target_of(buffers, line, update_at(i)) : -1;
+    };
+    const std::int64_t target = target_at(place);
+    if (target < 0 || target_at(place - 1) == target) return;
+    for (; target_at(place) == target; ++place)
+      scatter.apply<T, Size>(buffers, line, update_at(place), target);
   }
 };
 
@@ -94,6 +131,7 @@ struct MergeWork {
   Offsets<2> strides;  ///< and the steps along them.
   std::int64_t length;
   std::int64_t run;
+  std::int64_t wrap;  ///< Is added to negative values, where they are indices that count from the end.
 
   template <class T>
   TROUPE_HOST_DEVICE void item(const Buffers& buffers, std::int64_t index) const {
@@ -103,7 +141,9 @@ struct MergeWork {
       return run == 1 ? i : at<std::int64_t>(buffers.inputs[1], line[1] + i * strides[1]);
     };
     const auto key_at = [&](std::int64_t i) {
-      const auto key = order_key(load<T>(buffers.inputs[0], element, line[0] + position_at(i) * strides[0]));
+      T value = load<T>(buffers.inputs[0], element, line[0] + position_at(i) * strides[0]);
+      if constexpr (std::is_same_v<T, std::int64_t>) value += value < 0 ? wrap : 0;
+      const auto key = order_key(value);
       return descending ? ~key : key;
     };
 

@@ -100,6 +100,16 @@ Slide slide_of(const Window& window, const Operand& image, const Operand& result
   return slide;
 }
 
+/// Whether a Scatter sums many updates by one list of indices, as the gradient of an embedding does.
+bool is_worth_sorting(const Call& call) {
+  constexpr std::int64_t length_min = 512;
+  const auto* scatter = std::get_if<Scatter>(&call.primitive);
+  if (scatter == nullptr || scatter->reduction != Reduction::sum) return false;
+  const Operand& indices = call.inputs[1];
+  const Walk<1> lists{with_axis(indices.shape, scatter->axis, 1), {indices.strides}};
+  return indices.shape[scatter->axis] >= length_min && lists.rank() == 1 && lists.stride(0) == 0;
+}
+
 class Planner {
  public:
   Planner(const Call& call, std::int64_t breadth, Width width)
@@ -202,8 +212,15 @@ class Planner {
     const Offsets<3> strides{{output_.strides[axis], inputs_[1].strides[axis], inputs_[2].strides[axis]}};
     const bool is_wide = computes_in_octets(element_, width_) && scatter.reduction == Reduction::sum &&
                          takes_whole_rows(walk) && walk.stride(2) == 1;
-    add_items(ScatterWork{scatter.reduction, element_, walk, strides, lines, length, size, owners},
-              lines * owners, is_wide);
+    const ScatterWork work{scatter.reduction, element_, walk, strides, lines, length, size, owners};
+    if (!is_wide || !is_worth_sorting(call_)) {
+      add_items(work, lines * owners, is_wide);
+      return;
+    }
+    merge_sort({ElementType::int64, {{1}, {{0}, {0}}}, {{strides[1], 1}}, length}, length, false,
+               {1, workspace_slot, spare_slot}, size);
+    add_items(SortedScatterWork{work}, lines * length, true).inputs[SortedScatterWork::order_input] =
+        workspace_slot;
   }
 
   void operator()(const Reduce& reduce) {
@@ -266,6 +283,38 @@ class Planner {
                              offsets_of<2>(has_addend ? inputs_[4].strides : output_.strides)},
         rows * divide_up<std::int64_t>(weights.columns, QuantizedProductWork::tile),
         std::min<std::int64_t>(4 * weights.words, 1024));
+  }
+
+  void operator()(const IntegerMatMul& product) {
+    const std::int64_t last = std::ssize(output_.shape) - 1;
+    const Operand& first = inputs_[0];
+    const Strides along_rows = with_axis(first.strides, last, 0);
+    const auto last_two = [&](const Shape& values) { return Offsets<2>{{values[last - 1], values[last]}}; };
+    if (product.step == IntegerMatMul::Step::signed_lines) {
+      const Walk<1> matrices{with_axis(with_axis(first.shape, last, 1), last - 1, 1), {first.strides}};
+      add(SignedLinesWork{element_, matrices, last_two(first.strides), last_two(first.shape),
+                          last_two(output_.shape)},
+          count_ / 4);
+    } else if (product.step == IntegerMatMul::Step::correction) {
+      const Walk<5> walk{output_.shape,
+                         {first.strides, along_rows, with_axis(first.strides, last - 1, 0),
+                          inputs_[1].strides, inputs_[2].strides}};
+      add(CorrectionWork{{inputs_[1].element, inputs_[2].element},
+                         walk,
+                         {{output_.shape[last] * first.strides[last],
+                           output_.shape[last - 1] * first.strides[last - 1]}},
+                         static_cast<std::uint32_t>(product.depth)},
+          count_);
+    } else {
+      const Strides& right = inputs_[1].strides;
+      const Walk<4> walk{output_.shape,
+                         {along_rows, with_axis(right, last - 1, 0), inputs_[2].strides, inputs_[3].strides}};
+      add(IntegerProductWork{{element_, inputs_[1].element},
+                             walk,
+                             {{first.strides[last], right[last - 1]}},
+                             first.shape[last]},
+          count_);
+    }
   }
 
   void operator()(const StorePages& /*store*/) {
@@ -340,7 +389,8 @@ class Planner {
   void operator()(const NormalizeGradient& gradient) { add_rows(NormalizeGradientRule{gradient}); }
 
   void operator()(const LogLikelihood& likelihood) {
-    add_rows(LogLikelihoodRule{likelihood.wraps, /*gives_gradient=*/inputs_.size() > 2});
+    add_rows(LogLikelihoodRule{likelihood.wraps, /*gives_gradient=*/inputs_.size() > 2,
+                               /*has_likelihoods=*/inputs_.size() > 3});
   }
 
   void operator()(const LogLikelihoodGradient& gradient) { (*this)(gradient.likelihood); }
@@ -448,12 +498,13 @@ class Planner {
     Slot spare;  ///< As large as the positions. The passes write to the two in turn.
   };
 
-  void merge_sort(const Lines& lines, std::int64_t count, bool descending, SortSlots slots) {
+  void merge_sort(const Lines& lines, std::int64_t count, bool descending, SortSlots slots,
+                  std::int64_t wrap = 0) {
     const int passes = std::max(static_cast<int>(std::bit_width<std::uint64_t>(lines.length - 1)), 1);
     for (int pass = 0; pass < passes; ++pass) {
       const std::int64_t run = std::int64_t{1} << pass;
-      Step& step =
-          add(MergeWork{lines.element, descending, lines.walk, lines.strides, lines.length, run}, count);
+      Step& step = add(
+          MergeWork{lines.element, descending, lines.walk, lines.strides, lines.length, run, wrap}, count);
       const bool ends_in_place = (passes - pass) % 2 == 1;
       step.element = lines.element;
       step.inputs[0] = slots.values;
@@ -595,6 +646,9 @@ Bytes workspace_bytes(const Call& call) {
   if (is_any_of<PagedAttention>(call)) return AttentionParts{call}.workspace();
   if (is_any_of<GroupedMatMul>(call))
     return TensorType{ElementType::int64, {2, call.inputs[0].shape[0]}}.bytes();
+  if (is_worth_sorting(call))
+    return TensorType{ElementType::int64, {2, call.inputs[1].shape[std::get<Scatter>(call.primitive).axis]}}
+        .bytes();
   const auto* reduce = std::get_if<Reduce>(&call.primitive);
   if (reduce == nullptr) return {};
   const auto chunks = [&](Width width) { return Folding(call.inputs[0], *reduce, width).chunks; };

@@ -11,6 +11,7 @@
 #include "kernels/portable/folds.h"
 #include "kernels/portable/grouped.h"
 #include "kernels/portable/indexing.h"
+#include "kernels/portable/integers.h"
 #include "kernels/portable/pages.h"
 #include "kernels/portable/quantized.h"
 #include "kernels/portable/random.h"
@@ -31,7 +32,8 @@ using AnyWork =
                  ChainWork, MatMulWork, ConvolutionWork, WeightGradientWork, PoolWork, DequantizeWork,
                  UpdateWork, SuppressWork, DropoutWork, GroupedProductWork<Form::items>,
                  GroupedProductWork<Form::rows>, GroupedGradientWork, QuantizedProductWork,
-                 QuantizedWeightsWork, StorePagesWork, AttentionPartWork, AttentionMergeWork, SampleWork>;
+                 QuantizedWeightsWork, StorePagesWork, AttentionPartWork, AttentionMergeWork, SampleWork,
+                 IntegerProductWork, SignedLinesWork, CorrectionWork, SortedScatterWork>;
 
 /// Names one of a launch's Arguments: an input by its number, or one of these.
 using Slot = int;

@@ -142,11 +142,21 @@ struct NormalizeGradientRule : NormalizeGradient {
 struct LogLikelihoodRule {
   bool wraps;
   bool gives_gradient;
+  bool has_likelihoods;
 
   template <class T, int Size, class Team>
   TROUPE_HOST_DEVICE void operator()(const Row<T, Size, Team>& row, const Buffers& buffers) const {
     auto label = row.template element<std::int64_t>(1, 0);
     const bool is_known = buffers.admit(label, row.length(), wraps);
+    // The likelihood of a label that is all but impossible has too few digits left to tell the others'.
+    if (has_likelihoods && is_known && row.element(3, 0) > -32) {
+      const T logit = row.element(0, label);
+      row.synchronize();  // The output may be the logits' own memory.
+      return row.template write<1>(
+          [&, likelihood = row.element(3, 0), gradient = row.element(2, 0)](const Cell<T>& x) {
+            return (x.position == label ? gradient : 0) - gradient * std::exp(x[0] - logit + likelihood);
+          });
+    }
     const auto probability = Distribution<T>::template of<1>(row, [](const Cell<T>& x) { return x[0]; });
     if (!gives_gradient)
       return row.write_one(is_known ? row.element(0, label) - probability.peak - std::log(probability.total)

@@ -37,6 +37,7 @@ class Row {
 
   TROUPE_HOST_DEVICE std::int64_t index() const { return index_; }
   TROUPE_HOST_DEVICE std::int64_t length() const { return operands_.length; }
+  TROUPE_HOST_DEVICE void synchronize() const { team_.synchronize(); }
 
   template <class Value = T>
   TROUPE_HOST_DEVICE Value element(int input, std::int64_t position) const {

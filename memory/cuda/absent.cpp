@@ -16,6 +16,11 @@ Stream::Task capture(Stream& /*stream*/, const std::function<void()>& /*enqueue*
   refuse("{}", count_gpus().reason);
 }
 
+void copy_from_peer(int /*destination*/, void* /*to*/, int /*source*/, const void* /*from*/,
+                    std::size_t /*bytes*/) {
+  refuse("{}", count_gpus().reason);
+}
+
 void copy_after(int /*ordinal*/, void* /*stream*/, void* /*destination*/, const void* /*source*/,
                 std::size_t /*bytes*/) {
   refuse("{}", count_gpus().reason);

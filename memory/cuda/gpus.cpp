@@ -153,6 +153,14 @@ std::unique_ptr<Backend> open_gpu(const Device& device) {
 
 void* native_handle(Stream& stream) { return handle_of(stream); }
 
+void copy_from_peer(int destination, void* to, int source, const void* from, std::size_t bytes) {
+  // It fails if it has been done before, or if there is no link, and then the driver goes by way of the host.
+  if (source != destination && cudaDeviceEnablePeerAccess(source, 0) != cudaSuccess) cudaGetLastError();
+  GpuStream stream{"move state"};
+  check(cudaMemcpyPeerAsync(to, destination, from, source, bytes, stream.handle()), "copy from another GPU");
+  stream.synchronize();
+}
+
 void copy_after(int ordinal, void* stream, void* destination, const void* source, std::size_t bytes) {
   require_gpu(ordinal);
   const auto copy = [=] {

@@ -394,18 +394,20 @@ std::optional<std::vector<CutSearch::Stage>> CutSearch::solve(std::span<const Ro
 }
 
 /// A tight bound leaves each stage few places to start, so this finds the least that the floors allow, and
-/// relaxes it from there.
+/// relaxes it from there. At first that is by a few groups' worth, so the time is in step with their number.
 template <class Goal>
 std::optional<std::vector<CutSearch::Stage>> CutSearch::optimize(std::span<const Room> rooms) const {
   constexpr double loosest = 1e30;
   double allowed = loosest;
   if (earliest_starts<Goal>(rooms, allowed).front() > 0) return std::nullopt;
-  for (double too_tight = 1 / loosest; allowed > too_tight * 1.02;) {
+  const double least_slack =
+      std::min(0.05, 2 * static_cast<double>(rooms.size()) / static_cast<double>(groups_.size()));
+  for (double too_tight = 1 / loosest; allowed > too_tight * (1 + least_slack / 2);) {
     const double middle = std::sqrt(too_tight * allowed);
     (earliest_starts<Goal>(rooms, middle).front() > 0 ? too_tight : allowed) = middle;
   }
-  for (const double slack : {1.05, 1.25, 2.0, 4.0, 8.0, 16.0}) {
-    if (auto stages = solve<Goal>(rooms, allowed * slack)) return stages;
+  for (int attempt = 0; std::ldexp(least_slack, 2 * attempt) < 16; ++attempt) {
+    if (auto stages = solve<Goal>(rooms, allowed * (1 + std::ldexp(least_slack, 2 * attempt)))) return stages;
   }
   return solve<Goal>(rooms, loosest);
 }

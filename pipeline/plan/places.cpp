@@ -15,7 +15,7 @@ namespace {
 
 using graph::Origin;
 
-/// The search for cuts is quadratic in their number.
+/// Where memory binds, the search for cuts is quadratic in their number.
 constexpr std::size_t places_max = 2400;
 
 /// For each node, the nearest place at or before it that lies inside no fused operation.

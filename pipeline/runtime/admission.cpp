@@ -7,7 +7,8 @@ bool StepAdmission::admit(const std::shared_ptr<ActiveInvocation>& invocation, I
   constexpr int steps_in_flight_max = 2;
   if (in_flight.batch_count() == steps_in_flight_max) return false;
   const auto& order = dynamic_cast<const StepSubmission&>(*invocation->submission).global_order;
-  const auto batch = in_flight.add_batch(invocation, static_cast<int>(admitted_count_++ % in_flight_max(1)));
+  const auto batch =
+      in_flight.add_batch(invocation, static_cast<int>(admitted_count_++ % steps_in_flight_max));
   for (const auto& [part, item] : order->entries) workers.assign(item, {order, &order->parts[part]}, batch);
   return true;
 }

@@ -1,5 +1,7 @@
 #include "pipeline/runtime/caller_actor.h"
 
+#include <ranges>
+
 namespace troupe::pipeline {
 namespace {
 
@@ -21,44 +23,46 @@ Tensor fetch(const Command& command, const Transfer::Piece& piece) {
   return zeros;
 }
 
+auto pieces_on_host(const Command& command) {
+  return command.transfer().pieces | std::views::filter([&command](const Transfer::Piece& piece) {
+           return command.resident(piece) == nullptr;
+         });
+}
+
+void feed(Work& work) {
+  std::vector<std::span<std::byte>>& pieces = std::get<Work::Send>(work.action).message.pieces;
+  pieces.clear();
+  for (const Transfer::Piece& piece : pieces_on_host(work.command))
+    pieces.push_back(work.payload.emplace_back(fetch(work.command, piece)).bytes());
+}
+
 }  // namespace
 
 void CallerActor::receive(Commands& commands) {
-  device_messages::Issue issue;
-  issue.works.reserve(commands.commands.size());
-  for (Command& command : commands.commands) {
-    Work& work = *issue.works.emplace_back(std::make_shared<Work>(std::move(command)));
-    work.command.kind == Command::Kind::send ? feed(work) : collect(work);
+  Works works = device_.work_cache().works_for(caller, std::move(commands.commands));
+  for (const std::shared_ptr<Work>& work : works) {
+    const bool is_prepared = std::exchange(work->is_reusable, true);
+    if (work->command.kind == Command::Kind::send) {
+      if (!is_prepared) work->action = Work::Send{worker_map_.of_stage(work->command.transfer().to)};
+      feed(*work);
+    } else if (!is_prepared) {
+      collect(*work);
+    }
   }
-  device_.send(std::move(issue));
-}
-
-void CallerActor::feed(Work& work) const {
-  const Transfer& transfer = work.command.transfer();
-  links::Message message;
-  message.pieces.reserve(transfer.pieces.size());
-  work.payload.reserve(transfer.pieces.size());
-  for (const Transfer::Piece& piece : transfer.pieces) {
-    if (work.command.resident(piece) == nullptr)
-      message.pieces.push_back(work.payload.emplace_back(fetch(work.command, piece)).bytes());
-  }
-  work.action = Work::Send{worker_map_.of_stage(transfer.to), std::move(message)};
+  device_.send(device_messages::Issue{std::move(works)});
 }
 
 void CallerActor::collect(Work& work) const {
   const Transfer& transfer = work.command.transfer();
-  std::vector<const std::string*> names;
-  for (const Transfer::Piece& piece : transfer.pieces) {
-    if (work.command.resident(piece) == nullptr) names.push_back(&piece.name);
-  }
   links::Message message{.sink_size = transfer.size()};
-  message.pieces.resize(names.size());
-  message.sink = [&command = work.command, names = std::move(names)](std::size_t piece,
-                                                                     std::span<const std::byte> bytes) {
+  message.pieces.resize(std::ranges::distance(pieces_on_host(work.command)));
+  message.sink = [&command = work.command](std::size_t piece, std::span<const std::byte> bytes) {
+    auto pieces = pieces_on_host(command);
+    const std::string& name = std::ranges::next(pieces.begin(), static_cast<std::ptrdiff_t>(piece))->name;
     Invocation& invocation = *command.batch->invocation;
     try {
       const std::lock_guard lock{invocation.output_mutex};
-      if (!invocation.has_failed()) invocation.output(command.part->micro_batch, *names[piece], bytes);
+      if (!invocation.has_failed()) invocation.output(command.part->micro_batch, name, bytes);
     } catch (...) {
       invocation.fail(std::current_exception());
     }

@@ -15,7 +15,6 @@ class CallerActor final : public actors::Actor<Commands> {
  private:
   void receive(Commands& commands) override;
 
-  void feed(Work& work) const;
   void collect(Work& work) const;
 
   const WorkerMap& worker_map_;

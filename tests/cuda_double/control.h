@@ -50,6 +50,7 @@ enum class Call {
   replay,         ///< Of a graph, whose calls count too. Refused at once.
 
   // These are only counted.
+  peer_copy,    ///< Between GPUs, with no host on the way.
   synchronize,  ///< The host waits for a stream, or frees memory.
   slow_matmul,  ///< In 16 bits, with a row that is no aligned multiple of 16 bytes.
   overlap,      ///< A copy runs before an earlier kernel of its GPU has.

@@ -38,6 +38,7 @@ struct Matrices {
 struct Product {
   bool is_double = false;
   bool is_tf32 = false;
+  bool is_integer = false;
   std::int32_t a_operation = CUBLAS_OP_N;
   std::int32_t b_operation = CUBLAS_OP_N;
   std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
@@ -108,14 +109,19 @@ void check_shapes(const Product& product, const Matrices& a, const Matrices& b, 
             "a matrix is empty, or its columns overlap");
     require(matrices->batch == d.batch, "the matrices differ in batch");
   }
-  const bool widens = byte_width(a.element) == 2 && d.element == ElementType::float32;
+  const bool widens = (byte_width(a.element) == 2 && d.element == ElementType::float32) ||
+                      (a.element == ElementType::int8 && d.element == ElementType::int32);
   require(a.element == b.element && (a.element == d.element || widens), "cuBLASLt lacks that mix of types");
   require(!product.is_tf32 || a.element == ElementType::float32, "TF32 is for float32");
-  require(product.is_double == (d.element == ElementType::float64),
+  require(product.is_double == (d.element == ElementType::float64) &&
+              product.is_integer == (d.element == ElementType::int32),
           "the compute type does not suit the data");
   require(d.batch == 1 || d.batch_stride >= d.leading * d.columns, "the outputs of a batch overlap");
   const bool a_turned = product.a_operation == CUBLAS_OP_T;
   const bool b_turned = product.b_operation == CUBLAS_OP_T;
+  require(!product.is_integer || (a_turned && !b_turned && product.epilogue == CUBLASLT_EPILOGUE_DEFAULT &&
+                                  (a.leading | b.leading | a.rows | d.rows) % 4 == 0),
+          "a product of integers is TN, in multiples of 4, and has no epilogue");
   require((a_turned ? a.columns : a.rows) == d.rows && (b_turned ? b.rows : b.columns) == d.columns &&
               (a_turned ? a.rows : a.columns) == (b_turned ? b.columns : b.rows),
           "the sizes of a matrix product disagree");
@@ -184,10 +190,10 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t ld) {
-  static const std::map<cudaDataType, ElementType> elements{{CUDA_R_16F, ElementType::float16},
-                                                            {CUDA_R_16BF, ElementType::bfloat16},
-                                                            {CUDA_R_32F, ElementType::float32},
-                                                            {CUDA_R_64F, ElementType::float64}};
+  static const std::map<cudaDataType, ElementType> elements{
+      {CUDA_R_16F, ElementType::float16}, {CUDA_R_16BF, ElementType::bfloat16},
+      {CUDA_R_32F, ElementType::float32}, {CUDA_R_64F, ElementType::float64},
+      {CUDA_R_8I, ElementType::int8},     {CUDA_R_32I, ElementType::int32}};
   return create_descriptor(
       matLayout, Matrices{elements.at(type), static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld});
 }
@@ -197,8 +203,9 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc, cublas
   const bool is_double = computeType == CUBLAS_COMPUTE_64F && scaleType == CUDA_R_64F;
   const bool is_tf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   const bool is_float = (computeType == CUBLAS_COMPUTE_32F || is_tf32) && scaleType == CUDA_R_32F;
-  if (!is_double && !is_float) return CUBLAS_STATUS_NOT_SUPPORTED;
-  return create_descriptor(matmulDesc, Product{is_double, is_tf32});
+  const bool is_integer = computeType == CUBLAS_COMPUTE_32I && scaleType == CUDA_R_32I;
+  if (!is_double && !is_float && !is_integer) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return create_descriptor(matmulDesc, Product{is_double, is_tf32, is_integer});
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {

@@ -48,7 +48,8 @@ class LateCall : public std::enable_shared_from_this<LateCall> {
     std::size_t bytes = call_.output.bytes().count();
     for (const auto& [element, shape, strides, is_aligned] : call_.inputs) {
       std::size_t distinct = byte_width(element);
-      for (std::size_t axis = 0; axis < shape.size(); ++axis) distinct *= strides[axis] != 0 ? shape[axis] : 1;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        distinct *= strides[axis] != 0 ? shape[axis] : 1;
       bytes += distinct;
     }
     return bytes;

@@ -92,7 +92,8 @@ struct Gpu {
   DeviceMemory memory;
   Blocks pinned;
   std::set<std::size_t> loaded_kernels;
-  int transfers = 0;  ///< In its streams.
+  std::set<int> peers;  ///< Whose memory it may access.
+  int transfers = 0;    ///< In its streams.
   bool lost = false;
 };
 

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "base/elements.h"
+
 namespace troupe::cuda_double {
 
 double Numbers::get(std::int64_t index) const {
@@ -14,6 +16,8 @@ double Numbers::get(std::int64_t index) const {
     case ElementType::float32:
       return is_tf32 ? round_to_tf32(static_cast<const float*>(data)[index])
                      : static_cast<const float*>(data)[index];
+    case ElementType::int8: return static_cast<const std::int8_t*>(data)[index];
+    case ElementType::int32: return static_cast<const std::int32_t*>(data)[index];
     default: return static_cast<const double*>(data)[index];
   }
 }
@@ -24,6 +28,9 @@ void Numbers::set(std::int64_t index, double value) const {
     case ElementType::float16: static_cast<__half*>(target)[index] = __double2half(value); break;
     case ElementType::bfloat16: static_cast<__nv_bfloat16*>(target)[index] = __double2bfloat16(value); break;
     case ElementType::float32: static_cast<float*>(target)[index] = static_cast<float>(value); break;
+    case ElementType::int32:
+      static_cast<std::int32_t*>(target)[index] = static_cast<std::int32_t>(value);
+      break;
     default: static_cast<double*>(target)[index] = value;
   }
 }
@@ -41,7 +48,7 @@ double round_to_tf32(double value) {
 }
 
 double read_factor(ElementType element, const void* factor) {
-  return Numbers{element == ElementType::float64 ? element : ElementType::float32, factor}.get(0);
+  return Numbers{byte_width(element) == 2 ? ElementType::float32 : element, factor}.get(0);
 }
 
 }  // namespace troupe::cuda_double

@@ -8,7 +8,7 @@
 // The arithmetic of the double's libraries, which is all in double and rounded once.
 namespace troupe::cuda_double {
 
-/// Floating-point elements in a GPU's memory, which must be open.
+/// Elements in a GPU's memory, which must be open.
 struct Numbers {
   ElementType element = ElementType::float32;
   const void* data = nullptr;

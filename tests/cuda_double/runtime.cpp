@@ -141,6 +141,32 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, cudaMemcpyKind 
   return status;
 }
 
+cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned int /*flags*/) {
+  return serve_runtime([&](Machine& machine) {
+    require(peerDevice != machine.current(), "a GPU is not its own peer");
+    return machine.gpu(machine.current()).peers.insert(peerDevice).second ? cudaSuccess
+                                                                          : cudaErrorPeerAccessAlreadyEnabled;
+  });
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* dst, int dstDevice, const void* src, int srcDevice, size_t count,
+                                cudaStream_t stream) {
+  return serve_runtime([&](Machine& machine) {
+    machine.require_current(stream);
+    machine.require_working(srcDevice);
+    require(dstDevice == stream->gpu, "the double copies to the stream's GPU");
+    machine.require_device_memory(stream, dst, count);
+    CUstream_st source{.gpu = srcDevice};
+    machine.require_device_memory(&source, src, count);
+    if (machine.gpu(dstDevice).peers.contains(srcDevice)) ++machine.counts[Call::peer_copy];
+    machine.enqueue(stream, [=, &machine] {
+      for (const int gpu : {srcDevice, dstDevice}) machine.gpu(gpu).memory.open();
+      std::memcpy(dst, src, count);
+      return Progress::finished;
+    });
+  });
+}
+
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
   return serve_runtime([&](Machine& machine) {
     machine.require_current(stream);

@@ -247,8 +247,11 @@ TEST(Octets, ServeALanguageModelsCallsUnlessSwitchedOff) {
                                 {Update{}, {x, Operand::dense({float64, {3}})}, stream}};
   for (const Call& call : calls) {
     for (const portable::Width width : {portable::Width::wide, portable::Width::narrow}) {
-      for (const portable::Step& step : portable::plan(call, 1024, width))
-        EXPECT_EQ(step.is_wide, width == portable::Width::wide) << "call " << &call - calls.data();
+      for (const portable::Step& step : portable::plan(call, 1024, width)) {
+        const bool sorts_indices = std::holds_alternative<portable::MergeWork>(step.work);
+        EXPECT_EQ(step.is_wide, width == portable::Width::wide && !sorts_indices)
+            << "call " << &call - calls.data();
+      }
     }
   }
 }

@@ -81,8 +81,18 @@ TEST(FastPathsOnTheDouble, ASteadyStepNeverWaitsOrAllocates) {
       return std::array{gpus.count(Call::synchronize), gpus.count(Call::allocate), gpus.count(Call::pin),
                         gpus.count(Call::instantiate)};
     };
-    EXPECT_EQ(counts_after(16), counts_after(2)) << devices;
+    // Two steps are in flight, each with its own graphs for lookups, captured at their second use.
+    EXPECT_EQ(counts_after(16), counts_after(4)) << devices;
   }
+}
+
+TEST(FastPathsOnTheDouble, LookupsAndTheLossAreReplayedWithTheRest) {
+  const auto plain_launches_after = [](std::int64_t steps) {
+    const Gpus gpus;
+    train(graph::random_model(2), graph::random_batch(2, 20), config_of_steps("cuda:0", steps));
+    return gpus.load().launches - gpus.count(Call::replay) - gpus.count(Call::copy);
+  };
+  EXPECT_EQ(plain_launches_after(16), plain_launches_after(4));
 }
 
 TEST(FastPathsOnTheDouble, MixedPrecisionAgreesWithTheHost) {

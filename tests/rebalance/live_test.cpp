@@ -348,6 +348,7 @@ TEST(RebalancedOnTheDouble, NoGpuExceedsItsCapacityAndNoBitChanges) {
     const auto [results, statistics] = train_while(model, data, config, meddle);
     for (const int gpu : {0, 1, 2}) EXPECT_LE(gpus.peak(gpu), 440_KiB);
     EXPECT_EQ(statistics.rebalances.at(0).moved, layer_bytes * 12 * 3);
+    EXPECT_GT(gpus.count(Call::peer_copy), 0);
     EXPECT_EQ(difference(results, train(model, data, config)), 0);
   }
 }

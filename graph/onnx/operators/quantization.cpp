@@ -1,4 +1,5 @@
-// Operators on integers that stand for (integer - zero point) * scale.
+// Operators on integers that stand for (integer - zero point) * scale. graph/integer_products.h finds the
+// codes behind their products.
 
 #include "base/elements.h"
 #include "graph/onnx/operators.h"
@@ -75,26 +76,8 @@ Results dynamic_quantize_linear(const Call& call) {
 
 Value integer_product(Value left, std::optional<Value> left_zero, Value right,
                       std::optional<Value> right_zero) {
-  // float32 has the fast kernels, and holds a sum of this many products of bytes exactly.
-  constexpr std::int64_t exact_depth = (1 << 24) / (255 * 255) / 64 * 64;
-  const bool goes_by_parts = are_bytes(left) && are_bytes(right) && right.rank() > 1 && right.count() > 0 &&
-                             left.size(-1) == right.size(-2);
-  if (!goes_by_parts) {
-    return matmul(less_zero_point(left, left_zero, -2, ElementType::int32),
-                  less_zero_point(right, right_zero, -1, ElementType::int32));
-  }
-  const Value one = scalar(left.builder(), ElementType::float32, 1);
-  const Value rows = less_zero_point(left, left_zero, -2, one.element());
-  std::optional<Value> total;
-  for (std::int64_t start = 0; start < left.size(-1); start += exact_depth) {
-    const std::int64_t depth = std::min(exact_depth, left.size(-1) - start);
-    const Value codes = slice(right, -2, start, depth);
-    const Value columns = is_stored(right)
-                              ? dequantize(codes, one, spread_over(right_zero.value_or(one * 0), codes, -1))
-                              : less_zero_point(codes, right_zero, -1, one.element());
-    accumulate(total, cast(matmul(slice(rows, -1, start, depth), columns), ElementType::int32));
-  }
-  return *total;
+  return matmul(less_zero_point(left, left_zero, -2, ElementType::int32),
+                less_zero_point(right, right_zero, -1, ElementType::int32));
 }
 
 Results matmul_integer(const Call& call) {
@@ -121,10 +104,10 @@ Results conv_integer(const Call& call) {
 }
 
 Results qlinear_conv(const Call& call) {
-  Value sums = integer_convolution(call, call[0], call[2], call[3], call[5]);
+  Value sums = cast(integer_convolution(call, call[0], call[2], call[3], call[5]), ElementType::float32);
   if (call.optional(8)) sums = sums + along(cast(call[8], sums.element()), 1, sums.rank());
   const Value scale = widen(call[1]) * widen(call[4]) / widen(call[6]);
-  return quantize_scaled(cast(sums, ElementType::float32) * spread_over(scale, sums, 1), call[7]);
+  return quantize_scaled(sums * spread_over(scale, sums, 1), call[7]);
 }
 
 constexpr Operator quantization_table[] = {

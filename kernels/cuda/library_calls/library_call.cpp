@@ -7,6 +7,7 @@
 #include "kernels/cuda/library_calls/attention.h"
 #include "kernels/cuda/library_calls/convolution.h"
 #include "kernels/cuda/library_calls/query_blocks.h"
+#include "kernels/cuda/library_calls/signed_product.h"
 #include "kernels/cuda/library_calls/weight_panels.h"
 #include "kernels/epilogue.h"
 #include "kernels/plain_attention.h"
@@ -54,6 +55,8 @@ Bytes workspace_bytes(const Call& call) {
   }
   if (const std::optional<WeightPanels> panels = WeightPanels::of(call))
     return panels->workspace_with(workspace_bytes);
+  if (const std::optional<SignedProduct> product = SignedProduct::of(call))
+    return product->workspace_with(workspace_bytes);
   // The portable kernel stands in if the library has no algorithm.
   const Bytes own = portable::workspace_bytes(call);
   // The fast library call only ever adds to the other's room.

@@ -55,7 +55,8 @@ std::optional<MatrixOrder> order_of(const Operand& matrices);
 
 /// The core multiplies operands of rank 3 that have a MatrixOrder. If `is_fast`, it may have an activation,
 /// rows that are padded, and an aligned third input: a dense addend if the library call accumulates, and
-/// otherwise a bias. There is no library call for integers, or for empty or enormous matrices.
+/// otherwise a bias. There is no library call for empty or enormous matrices, or for integers but a
+/// SignedProduct's.
 std::optional<LibraryCall> product_library_call(const Call& call, bool is_fast);
 
 }  // namespace troupe::kernels::cuda

@@ -180,7 +180,8 @@ std::optional<LibraryCall> product_library_call(const Call& call, bool is_fast) 
   const auto& [element, shape] = call.output;
   const std::int64_t results = element_count(shape);
   const std::int64_t depth = call.inputs[0].shape.back();
-  if (!is_floating(element) || results == 0 || depth == 0) return std::nullopt;
+  const bool is_signed_product = element == ElementType::int32 && call.inputs[0].element == ElementType::int8;
+  if ((!is_floating(element) && !is_signed_product) || results == 0 || depth == 0) return std::nullopt;
   if (std::max({results / shape.back(), shape.back(), depth}) > INT_MAX) return std::nullopt;
 
   LibraryCall library_call{product_workspace(results, depth)};

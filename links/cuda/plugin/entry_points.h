@@ -16,6 +16,7 @@ struct EntryPoints {
   decltype(&memory::cuda::native_handle) native_handle;
   decltype(&memory::cuda::capture) capture;
   decltype(&memory::cuda::copy_after) copy_after;
+  decltype(&memory::cuda::copy_from_peer) copy_from_peer;
   decltype(&kernels::cuda::open_library) open_library;
   decltype(&links::cuda::make_clique) make_clique;
 };

@@ -46,6 +46,10 @@ Stream::Task capture(Stream& stream, const std::function<void()>& enqueue) {
   return back_end().capture(stream, enqueue);
 }
 
+void copy_from_peer(int destination, void* to, int source, const void* from, std::size_t bytes) {
+  back_end().copy_from_peer(destination, to, source, from, bytes);
+}
+
 void copy_after(int ordinal, void* stream, void* destination, const void* source, std::size_t bytes) {
   back_end().copy_after(ordinal, stream, destination, source, bytes);
 }

@@ -54,6 +54,10 @@ double multiply_adds(const kernels::Call& call) {
     return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape[1]) /
            (product->may_round_left ? int8_speedup : 1);
   }
+  if (kernels::is_any_of<kernels::IntegerMatMul>(call)) {
+    constexpr double least_speedup = 2;
+    return elements_in(call.output.shape) * static_cast<double>(call.inputs[0].shape.back()) / least_speedup;
+  }
   if (const auto* attention = kernels::attention_of(call)) return attention_multiply_adds(call, *attention);
   if (call.routine) return call.routine->operations / 2;
   if (std::holds_alternative<kernels::MatMul>(call.primitive)) {

@@ -6,6 +6,7 @@
 #include "graph/class_axis.h"
 #include "graph/differentiate.h"
 #include "graph/fuse.h"
+#include "graph/integer_products.h"
 #include "graph/logits.h"
 #include "graph/precision.h"
 #include "graph/quantized.h"
@@ -101,8 +102,8 @@ Dataflow Objective::flow(const BatchLoss& loss, const Examples& examples, std::i
     graph = evaluating
                 ? graph::chunk_logits(std::move(graph))
                 : graph::spare_padding_rows(graph::differentiate(std::move(graph), trained_), padding_rows_);
-    return graph::dequantize_at_readers(
-        graph::multiply_packed(graph::absorb_rounding(std::move(graph), precision_), false));
+    graph = graph::multiply_integers(graph::absorb_rounding(std::move(graph), precision_));
+    return graph::dequantize_at_readers(graph::multiply_packed(std::move(graph), false));
   };
   return with_precision(instrumentation_.flow(prepare, bind(examples, rows, evaluating), complete),
                         precision_);

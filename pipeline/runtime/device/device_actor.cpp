@@ -77,6 +77,7 @@ void DeviceActor::receive(device_messages::Abort& /*abort*/) {
   polled_call_ = nullptr;
   joined_ = nullptr;
   waiting_.clear();
+  work_cache_.clear();
   if (!network_) return;
   if (links::cuda::Clique* clique = network_->clique_of(worker_)) clique->abort(worker_);
   for (const StreamQueue* queue : {&resources_->compute, &resources_->transfer}) {
@@ -90,12 +91,13 @@ void DeviceActor::receive(device_messages::Abort& /*abort*/) {
 void DeviceActor::receive(device_messages::Close& /*close*/) {
   aborted_ = true;
   if (network_) network_->release(worker_);
+  work_cache_.clear();
   resources_.reset();
   network_.reset();
 }
 
 void DeviceActor::receive(device_messages::Issue& issue) {
-  if (aborted_) return;
+  if (aborted_) return work_cache_.clear();
   for (std::shared_ptr<Work>& work : issue.works) {
     const std::size_t place = work->command.ticket - next_ticket_;
     if (place >= waiting_.size()) waiting_.resize(place + 1);
@@ -195,11 +197,8 @@ bool DeviceActor::enqueue(Work& work, StreamQueue& queue) {
 /// Both halves make one copy, which reads what the first names and writes what the second does.
 void DeviceActor::issue_within_worker(const std::shared_ptr<Work>& send,
                                       const std::shared_ptr<Work>& receive) {
-  send->accesses.writes = std::move(receive->accesses.writes);
-  send->finished = [sent = std::move(send->finished), receive](const Command& command, Interval interval) {
-    if (sent) sent(command, interval);
-    receive->finish(interval);
-  };
+  send->accesses.writes = receive->accesses.writes;
+  send->other_half = receive;
   StreamQueue& queue = resources_->transfer;
   queue.begin(send, resources_->compute);
   ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");

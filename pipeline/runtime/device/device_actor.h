@@ -7,6 +7,7 @@
 #include "memory/arena.h"
 #include "pipeline/runtime/device/network.h"
 #include "pipeline/runtime/device/stream_queue.h"
+#include "pipeline/runtime/device/work_cache.h"
 
 namespace troupe::pipeline {
 
@@ -45,7 +46,7 @@ struct Close {
 };
 
 struct Issue {
-  std::vector<std::shared_ptr<Work>> works;
+  Works works;
 };
 
 struct Probe {
@@ -92,6 +93,7 @@ class DeviceActor final
 
   /// For actors on the same dispatcher, between Configure and Close.
   Resources& resources() { return *resources_; }
+  WorkCache& work_cache() { return work_cache_; }
   void enter() override;
 
  private:
@@ -122,6 +124,7 @@ class DeviceActor final
 
   std::shared_ptr<const Network> network_;
   std::optional<Resources> resources_;
+  WorkCache work_cache_;
   links::cuda::Clique* joined_ = nullptr;
   std::function<bool()> polled_call_;  ///< Called until it returns true.
 

@@ -58,7 +58,7 @@ void StreamQueue::end() {
   const std::uint64_t position = stream_->record().position;
   for (const auto bytes : work.accesses.reads) reads_.record(bytes, position);
   for (const auto bytes : work.accesses.writes) writes_.record(bytes, position);
-  work.action = {};
+  if (!work.is_reusable) work.action = {};
   if (timed_) {
     stream_->notify([this, &work, timed = std::move(timed_)] { finish(work, *timed); });
   } else {

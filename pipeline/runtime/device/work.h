@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <variant>
 
@@ -44,9 +45,12 @@ struct Work {
 
   /// Lets the batch complete. Any thread may get to call it.
   void finish(Interval interval) {
-    if (finished) std::exchange(finished, nullptr)(command, interval);
+    if (finished) finished(*this, interval);
+    if (!is_reusable) finished = nullptr;
+    if (other_half) std::exchange(other_half, nullptr)->finish(interval);
     payload.clear();
-    command.batch.reset();
+    const std::shared_ptr<const InFlightBatch> last_hold = std::move(command.batch);
+    is_finished.store(true, std::memory_order_release);
   }
 
   Command command;
@@ -58,7 +62,14 @@ struct Work {
   std::shared_ptr<const TraceContext> trace_context;
 
   /// Optional. Work that has none is not timed.
-  std::function<void(const Command&, Interval)> finished;
+  std::function<void(const Work&, Interval)> finished;
+  std::chrono::steady_clock::time_point received;
+
+  std::shared_ptr<Work> other_half;  ///< The receive, if this sends within a worker.
+
+  /// Whether it is prepared, and in a way that suits the same command in any batch.
+  bool is_reusable = false;
+  std::atomic<bool> is_finished = false;
 };
 
 }  // namespace troupe::pipeline

@@ -8,8 +8,8 @@
 namespace troupe::pipeline {
 
 /// A stage's tasks as CUDA graphs, which launch hundreds of kernels at the cost of one. A graph fixes every
-/// address, so a task has one for each place where the plan puts its memory. Calls that can report a
-/// bad index are launched plainly between graphs, since their Fault is another for each batch.
+/// address, so a task has one for each place where the plan puts its memory, and for each Fault if it can
+/// report a bad index.
 class CudaGraphCache {
  public:
   /// A task, and every address that its graphs fix.
@@ -17,6 +17,7 @@ class CudaGraphCache {
     Occurrence(const Task& own, const Executor& executor, const Part& part, std::byte* arena);
 
     const Task* task;
+    std::optional<const kernels::Fault*> fault;  ///< If it needs one, for its user to fill in.
     std::vector<const void*> addresses;
 
     friend auto operator<=>(const Occurrence&, const Occurrence&) = default;
@@ -30,20 +31,11 @@ class CudaGraphCache {
 
   /// Calls `enqueue` the first time, since much never comes again. Then captures it, and from then on
   /// replays.
-  void launch(const Occurrence& occurrence, memory::Stream& stream,
-              const std::function<void(InstructionRange)>& enqueue);
+  void launch(const Occurrence& occurrence, memory::Stream& stream, const std::function<void()>& enqueue);
 
  private:
-  struct Graph {
-    InstructionRange range;
-    memory::Stream::Task replay;
-  };
-
-  static std::vector<Graph> capture(const Task& task, memory::Stream& stream,
-                                    const std::function<void(InstructionRange)>& enqueue);
-
-  std::map<Occurrence, std::vector<Graph>> graphs_;  ///< Empty for what has come once.
-  std::size_t launch_count_ = 0;                     ///< In all of those.
+  std::map<Occurrence, memory::Stream::Task> replays_;  ///< Empty for what has come once.
+  std::size_t launch_count_ = 0;                        ///< In all of those.
   bool has_failed_ = false;
 };
 

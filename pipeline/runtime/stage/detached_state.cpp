@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "links/exchange.h"
-#include "memory/host_backend.h"
+#include "memory/cuda/gpus.h"
 #include "pipeline/plan/migration_plan.h"
 
 namespace troupe::pipeline {
@@ -69,9 +69,8 @@ class StateMover : Immovable {
   bool is_parking(int place) const { return place + 1 == std::ssize(migration_.places); }
   bool is_here(int copy) const { return exchange_ == nullptr || processes_[copy] == exchange_->rank(); }
 
-  bool is_on_host(int copy) const {
-    return migration_.places[migration_.copies[copy].place].kind == DeviceKind::host;
-  }
+  const Device& device_of(int copy) const { return migration_.places[migration_.copies[copy].place]; }
+  bool is_on_host(int copy) const { return device_of(copy).kind == DeviceKind::host; }
 
   memory::Backend& visit(int copy) {
     memory::Backend& backend = *backends_.at(migration_.copies[copy].place);
@@ -81,19 +80,22 @@ class StateMover : Immovable {
 
   void carry(int source, int destination) {
     const Bytes size = migration_.copies[destination].contents;
-    std::span<const std::byte> bytes{copies_[source].memory.get(), size.count()};
-    memory::Allocation on_host;
-    if (!is_on_host(source)) {
-      on_host = memory::HostBackend::allocate_host(size);
-      visit(source).download(bytes, [&](std::size_t offset, std::span<const std::byte> part) {
-        std::ranges::copy(part, on_host.get() + offset);
-      });
-      bytes = {on_host.get(), size.count()};
-    }
-    fill(destination, [&](std::size_t offset, std::span<std::byte> part) {
-      std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
-    });
+    const std::span<const std::byte> bytes{copies_[source].memory.get(), size.count()};
     copies_[destination].packing = copies_[source].packing;
+    if (is_on_host(source)) {
+      return fill(destination, [&](std::size_t offset, std::span<std::byte> part) {
+        std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+      });
+    }
+    std::byte* const to = allocate(destination);
+    if (is_on_host(destination)) {
+      visit(source).download(bytes, [&](std::size_t offset, std::span<const std::byte> part) {
+        std::ranges::copy(part, to + offset);
+      });
+    } else if (!bytes.empty()) {
+      memory::cuda::copy_from_peer(device_of(destination).ordinal, to, device_of(source).ordinal,
+                                   bytes.data(), bytes.size());
+    }
   }
 
   void ship(int source, int destination) {
@@ -103,10 +105,14 @@ class StateMover : Immovable {
         [&](std::size_t /*offset*/, std::span<const std::byte> part) { exchange_->write(rank, part); });
   }
 
+  std::byte* allocate(int copy) {
+    copies_[copy].memory = visit(copy).allocate(migration_.copies[copy].size);
+    return copies_[copy].memory.get();
+  }
+
   void fill(int copy, const memory::ByteSource& source) {
-    memory::Backend& backend = visit(copy);
-    copies_[copy].memory = backend.allocate(migration_.copies[copy].size);
-    backend.upload({copies_[copy].memory.get(), migration_.copies[copy].contents.count()}, source);
+    std::byte* const to = allocate(copy);
+    visit(copy).upload({to, migration_.copies[copy].contents.count()}, source);
   }
 
   const MigrationPlan& migration_;

@@ -1,5 +1,7 @@
 #include "pipeline/runtime/stage/executor.h"
 
+#include <boost/container/small_vector.hpp>
+
 #include "base/errors.h"
 #include "base/text.h"
 
@@ -50,15 +52,18 @@ void Executor::copy_literals(memory::Stream& stream, int task, const Part& part,
 
 void Executor::launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault,
                       InstructionRange range) const {
-  std::vector<std::byte*> inputs;
+  boost::container::small_vector<std::byte*, 8> inputs;
   for (auto kernel = tasks_.at(task).kernels.begin() + static_cast<std::ptrdiff_t>(range.first);
        const Instruction& instruction :
        std::span{program_->tasks[task].instructions}.first(range.end).subspan(range.first)) {
     inputs.clear();
     for (const Location& input : instruction.inputs) inputs.push_back(address(input, part, arena));
     try {
-      (*kernel++)->launch({inputs, address(instruction.output, part, arena),
-                           address(instruction.workspace, part, arena), fault, instruction.origin});
+      (*kernel++)->launch({{inputs.data(), inputs.size()},
+                           address(instruction.output, part, arena),
+                           address(instruction.workspace, part, arena),
+                           fault,
+                           instruction.origin});
     } catch (const StageError&) {
       throw;
     } catch (...) {

@@ -7,20 +7,36 @@
 #include "memory/cuda/fast_paths.h"
 
 namespace troupe::pipeline {
+namespace {
 
-void StageActor::receive(Commands& commands) {
-  device_messages::Issue issue;
-  issue.works.reserve(commands.commands.size());
-  const auto now = std::chrono::steady_clock::now();
-  for (Command& command : commands.commands) {
-    Work& work = *issue.works.emplace_back(std::make_shared<Work>(std::move(command)));
-    work.command.kind == Command::Kind::run ? prepare_task(work, now) : prepare_transfer(work);
-    if (tracer_.follows(work.command)) tracer_.follow(launcher(work.command), work);
-  }
-  device_.send(std::move(issue));
+/// Whether it takes less time than waking its host stream's worker would.
+bool is_brief(const Task& task) {
+  constexpr double brief_seconds_max = 20e-6;
+  return Speed::of({.threads = 1}).seconds(task.cost) <= brief_seconds_max &&
+         std::ranges::none_of(task.instructions,
+                              [](const Instruction& one) { return one.call.routine != nullptr; });
 }
 
-void StageActor::prepare_task(Work& work, Stopwatch::Time received) {
+}  // namespace
+
+void StageActor::receive(Commands& commands) {
+  Works works = device_.work_cache().works_for(stage_, std::move(commands.commands));
+  const auto now = std::chrono::steady_clock::now();
+  for (const std::shared_ptr<Work>& work : works) {
+    const Command& command = work->command;
+    const bool is_task = command.kind == Command::Kind::run;
+    if (!std::exchange(work->is_reusable, true)) is_task ? prepare_task(*work) : prepare_transfer(*work);
+    if (is_task) {
+      work->received = now;
+      ++queue_depth_;
+      if (is_gpu()) calls_ += executor_of(command).calls_of(command.index);
+    }
+    if (tracer_.follows(command)) tracer_.follow(launcher(command), *work);
+  }
+  device_.send(device_messages::Issue{std::move(works)});
+}
+
+void StageActor::prepare_task(Work& work) {
   const Part& part = *work.command.part;
   const Task& task = work.command.task();
   const auto bytes_of = [&, arena = share().arena.data()](int block) {
@@ -32,16 +48,18 @@ void StageActor::prepare_task(Work& work, Stopwatch::Time received) {
   for (const int block : task.blocks_written) work.accesses.writes.emplace_back(bytes_of(block));
   work.accesses.writes.push_back(state_token());
 
-  work.action = [this](memory::Stream& stream, const Command& command) {
+  work.action = [this, runs_anywhere = !is_gpu() && is_brief(task)](memory::Stream& stream,
+                                                                    const Command& command) {
     executor_of(command).copy_literals(stream, command.index, *command.part, share().arena.data());
-    stream.submit([this, &command] { launch(command, {0, command.task().instructions.size()}); });
+    const auto all = [this, &command] { launch(command, {0, command.task().instructions.size()}); };
+    runs_anywhere ? stream.notify(all) : stream.submit(all);
   };
   if (cuda_graphs_ && CudaGraphCache::suits(task)) work.action = replaying(work.command);
-  ++queue_depth_;
-  calls_ += executor_of(work.command).calls_of(work.command.index);
-  work.finished = [this, received](const Command& command, Interval interval) {
+  work.finished = [this](const Work& done, Interval interval) {
+    const Command& command = done.command;
     if (!command.batch->invocation->has_failed())
-      stopwatch_.note(received, interval, environment_.plan.speed_of(stage_).seconds(command.task().cost));
+      stopwatch_.note(done.received, interval,
+                      environment_.plan.speed_of(stage_).seconds(command.task().cost));
     --queue_depth_;
     check(*fault_of(command), command);
   };
@@ -70,14 +88,16 @@ Work::LaunchInParts StageActor::replaying(const Command& command) {
   const Executor& executor = executor_of(command);
   std::byte* arena = share().arena.data();
   CudaGraphCache::Occurrence own{command.task(), executor, *command.part, arena};
-  return {[this, &executor, arena, &command, occurrence = std::move(own)](memory::Stream& stream) {
+  return {[this, &executor, arena, &command, occurrence = std::move(own)](memory::Stream& stream) mutable {
+    if (occurrence.fault) occurrence.fault = fault_of(command);
     // These transfers come earlier in the global order, so they end without this task.
     const StreamQueue& transfers = device_.resources().transfer;
     if (transfers.finished_count() < transfers.begun_count() && cuda_graphs_->will_capture(occurrence))
       return false;
     executor.copy_literals(stream, command.index, *command.part, arena);
-    const auto enqueue = [&](InstructionRange range) {
-      executor.launch(command.index, *command.part, arena, fault_of(command), range);
+    const auto enqueue = [&] {
+      executor.launch(command.index, *command.part, arena, fault_of(command),
+                      {0, command.task().instructions.size()});
     };
     attempt(command, [&] { cuda_graphs_->launch(occurrence, stream, enqueue); });
     return true;
@@ -147,6 +167,7 @@ void StageActor::receive(stage_messages::Load& load) {
     range.emplace(trace::Label{fmt::format("{} load", stage_), trace::Activity::load, stage_});
   }
   if (load.only_adds) return add_executors(load.programs);
+  device_.work_cache().clear();
   DeviceActor::Resources& resources = device_.resources();
   if (!faults_) {
     faults_ = resources.backend->allocate_staging(Bytes{sizeof(kernels::Fault)} * environment_.in_flight_max);
@@ -158,8 +179,7 @@ void StageActor::receive(stage_messages::Load& load) {
       std::erase_if(executors_, [&](const auto& entry) { return !kept.contains(entry.first); }) > 0;
   // A graph knows its task and its memory by their addresses.
   const bool has_moved = std::exchange(captured_arena_, share().arena.data()) != share().arena.data();
-  if (resources.backend->device().kind == DeviceKind::cuda && memory::cuda::uses_fast_paths() &&
-      (!cuda_graphs_ || drops_any || has_moved))
+  if (is_gpu() && memory::cuda::uses_fast_paths() && (!cuda_graphs_ || drops_any || has_moved))
     cuda_graphs_.emplace();
   settle_state(load);
   add_executors(load.programs);
@@ -178,8 +198,7 @@ void StageActor::add_executors(const std::vector<SharedProgram>& programs) {
 
 /// Reads in what is missing, and puts each tensor into the order that suits all the programs.
 void StageActor::settle_state(const stage_messages::Load& load) {
-  const bool is_host = device_.resources().backend->device().kind == DeviceKind::host;
-  Packings packings = is_host ? choose_packings(load.programs, stage_) : Packings{};
+  Packings packings = is_gpu() ? Packings{} : choose_packings(load.programs, stage_);
   for (const SharedProgram& program : load.programs) {
     for (const StateTensor& tensor : program->state) {
       if (tensor.stage != stage_) continue;
@@ -239,6 +258,7 @@ void StageActor::receive(DetachedState& detached) {
 }
 
 void StageActor::receive(stage_messages::Unload& /*unload*/) {
+  device_.work_cache().clear();
   cuda_graphs_.reset();
   executors_.clear();
   state_.clear();

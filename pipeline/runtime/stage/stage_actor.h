@@ -83,7 +83,7 @@ class StageActor final
   void add_executors(const std::vector<SharedProgram>& programs);
   void settle_state(const stage_messages::Load& load);
   void load_state(const StateTensor& tensor, const StateSource& source);
-  void prepare_task(Work& work, Stopwatch::Time received);
+  void prepare_task(Work& work);
   void launch(const Command& command, InstructionRange range);
   Work::LaunchInParts replaying(const Command& command);
   template <class Launches>
@@ -97,6 +97,7 @@ class StageActor final
     const std::shared_lock lock{executors_mutex_};
     return *executors_.at(command.part->program);
   }
+  bool is_gpu() const { return environment_.plan.device_of(stage_).kind == DeviceKind::cuda; }
   DeviceActor::Share& share() { return device_.resources().shares.at(environment_.plan.rank_of(stage_)); }
 
   kernels::Fault* fault_of(const Command& command) const {

@@ -81,6 +81,7 @@ class WorkTracer::NodeTracer : public std::enable_shared_from_this<NodeTracer> {
 };
 
 void WorkTracer::follow(Launcher launcher, Work& work) const {
+  work.is_reusable = false;
   std::shared_ptr<NodeTracer> node_tracer;
   if (follows_nodes(work.command)) {
     node_tracer = std::make_shared<NodeTracer>(*this, work.command, std::move(launcher));
@@ -88,12 +89,13 @@ void WorkTracer::follow(Launcher launcher, Work& work) const {
         Work::LaunchInParts{[node_tracer](memory::Stream& stream) { return node_tracer->resume(stream); }};
   }
   if (!work.command.trace_level().timed) return;
-  work.finished = [this, node_tracer, finished = std::move(work.finished)](const Command& command,
+  work.finished = [this, node_tracer, finished = std::move(work.finished)](const Work& done,
                                                                            Interval interval) {
+    const Command& command = done.command;
     observer_.record({command.batch->invocation->trace_context, plan_, command.part->program, command.kind,
                       command.index, command.part->micro_batch, interval,
                       node_tracer ? node_tracer->take_nodes() : std::vector<Span::Node>{}});
-    if (finished) finished(command, interval);
+    if (finished) finished(done, interval);
   };
 }
 
