@@ -22,6 +22,8 @@ from exports import Export, encoder_inputs, export
 from peers.setting import Setting, helper
 from peers.table import Goal, Row
 
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -33,15 +35,24 @@ class Workload:
     rows: int  # In a round.
     goal: Goal
     request_rows: tuple[int, ...] = (1, 2, 4, 8)  # Each side takes its best.
-    tolerance: float = 1e-4
+    tolerance: Callable[[Arrays], float] = lambda _request: 1e-4
+
+
+def minilm(name: str) -> Path:
+    return Path(huggingface_hub.hf_hub_download(MINILM, f"onnx/{name}.onnx"))
 
 
 def quantized_minilm(folder: Path) -> Export:
-    repository = "Xenova/all-MiniLM-L6-v2"
     inputs = folder / "minilm-int8.npz"
     folder.mkdir(parents=True, exist_ok=True)
-    np.savez(inputs, allow_pickle=False, **encoder_inputs(repository))
-    return Export(Path(huggingface_hub.hf_hub_download(repository, "onnx/model_quantized.onnx")), inputs)
+    np.savez(inputs, allow_pickle=False, **encoder_inputs(MINILM))
+    return Export(minilm("model_quantized"), inputs)
+
+
+def quantization_error(request: Arrays) -> float:
+    """Once a float's last bit has rounded an activation the other way, two runs drift apart by up to this."""
+    quantized, exact = (open_session(minilm(name), "cpu", 1).run(None, request)[0] for name in ("model_quantized", "model"))
+    return command.relative_error(quantized, exact)
 
 
 GPT2 = Workload(partial(export, "gpt2"), "GPT-2 124M inference", "tokens/s", 128, 251.8e6, 32, Goal(1, 1.1))
@@ -49,9 +60,8 @@ RESNET50 = Workload(
     partial(export, "resnet50"), "ResNet-50 inference", "images/s", 1, 8.18e9, 64, Goal(1, 1.1)
 )
 RESNET50_SINGLY = replace(RESNET50, request_rows=(1,))
-# The last bit of a float can decide which integer an activation rounds to.
 MINILM_INT8 = Workload(
-    quantized_minilm, "MiniLM in int8", "tokens/s", 128, 0, 256, Goal(1, 1.1), tolerance=5e-2
+    quantized_minilm, "MiniLM in int8", "tokens/s", 128, 0, 256, Goal(1, 1.1), tolerance=quantization_error
 )
 
 
@@ -166,7 +176,7 @@ def require_same_answer(work: Workload, files: Export, setting: Setting, rival: 
     session = rival.sessions[0]
     for output, expected in zip(session.get_outputs(), session.run(None, request), strict=True):
         error = command.relative_error(actual[output.name], expected)
-        if not error <= work.tolerance:
+        if not error <= work.tolerance(request):
             sys.exit(f"{output.name} differs from ONNX Runtime's by {error:.1e}, so the times mean nothing")
 
 

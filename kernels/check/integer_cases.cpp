@@ -17,6 +17,19 @@ Sample draw_codes(Sampler& sampler, ElementType element, const Shape& shape, Spr
                       element == ElementType::int8 ? Range{-128, 127} : Range{0, 255});
 }
 
+/// The largest pairs of products that 16 bits hold, and those just beyond.
+Case extreme_product_case(Sampler& sampler, double weight, Spread right) {
+  const Shape shape{7, 20};
+  const auto zero_points = [&](ElementType code) {
+    return Sampler::broadcast(draw_codes(sampler, code, {1, 1}, Spread::dense), shape);
+  };
+  return exact_case(fmt::format("IntegerMatMul by codes near {}", weight), IntegerMatMul{},
+                    {sampler.draw(ElementType::uint8, {7, 1101}, Spread::dense, {254, 255}),
+                     sampler.draw(ElementType::int8, {1101, 20}, right, {weight - 1, weight + 1}),
+                     zero_points(ElementType::uint8), zero_points(ElementType::int8)},
+                    {ElementType::int32, shape});
+}
+
 /// From sums to codes and back, as between the layers of a quantised model.
 Case requantizing_case(Sampler& sampler, ElementType code, ElementType output) {
   using Kind = Chain::Link::Kind;
@@ -60,6 +73,10 @@ void add_integer_cases(std::vector<Case>& cases, std::uint64_t seed) {
        {Shape{1, 1, 1, 1}, {3, 7, 33, 16}, {1, 96, 18, 70}, {2, 5, 1101, 19}, {1, 3, 0, 2}}) {
     for (const Spread right : {Spread::dense, Spread::transposed, Spread::odd})
       cases.push_back(integer_product_case(sampler, sizes, sampler.any_spread(), right));
+  }
+  for (const double weight : {-64, -63, 63, 64}) {
+    for (const Spread right : {Spread::dense, Spread::transposed})
+      cases.push_back(extreme_product_case(sampler, weight, right));
   }
   for (const ElementType code : {ElementType::uint8, ElementType::int8}) {
     for (const ElementType output : {code, ElementType::float32})

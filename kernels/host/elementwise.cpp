@@ -39,19 +39,26 @@ class ElementwiseKernel final : public TunedKernel {
     const std::int64_t count = std::min(run_length, count_ - first);
     alignas(64) float buffers[3][run_length];
     std::size_t next = 0;
-    const auto take = [&](float* buffer) {
+    const auto take = [&](float* buffer, std::int64_t length) {
       const std::size_t input = next++;
-      return readers_[input].read(vectors_, arguments.inputs[input], first, count, buffer);
+      return readers_[input].read(vectors_, arguments.inputs[input], first, length, buffer);
     };
     const Writer writer{links_.back().element, arguments.output};
     const bool only_casts = links_.size() == 1 && links_.front().kind == Chain::Link::Kind::cast;
-    const float* value = take(only_casts ? writer.place(first, buffers[0]) : buffers[0]);
+    const float* value = take(only_casts ? writer.place(first, buffers[0]) : buffers[0], count);
     for (const Chain::Link& link : links_) {
       const bool is_last = &link == &links_.back();
-      const float* operands[3]{};
-      for (int place = 0, others = 0; place < link.operand_count(); ++place)
-        operands[place] = place == link.position ? value : take(buffers[++others]);
-      value = apply(link, operands, count, is_last ? writer.place(first, buffers[0]) : buffers[0]);
+      float* const output = is_last ? writer.place(first, buffers[0]) : buffers[0];
+      if (link.kind == Chain::Link::Kind::binary && link.binary != BinaryFunction::power &&
+          link.position == 0 && readers_[next].is_uniform()) {
+        vectors_.binary_with_number(link.binary, value, *take(buffers[1], 1), count, output);
+        value = output;
+      } else {
+        const float* operands[3]{};
+        for (int place = 0, others = 0; place < link.operand_count(); ++place)
+          operands[place] = place == link.position ? value : take(buffers[++others], count);
+        value = apply(link, operands, count, output);
+      }
       if (is_last || link.element == ElementType::float32) continue;
       auto* narrowed = reinterpret_cast<std::byte*>(buffers[1]);
       vectors_.narrow(link.element, value, count, narrowed);

@@ -27,6 +27,8 @@ class Reader {
   /// Whether runs of `count` that start at its multiples need no buffer.
   bool is_direct(std::int64_t count) const { return is_plain() && walk_.size() % count == 0; }
 
+  bool is_uniform() const { return walk_.rank() == 1 && walk_.stride(0) == 0; }
+
   /// Gives the elements where they lie, if they are a run of floats already, and otherwise in `buffer`.
   const float* read(const Vectors& vectors, std::byte* data, std::int64_t first, std::int64_t count,
                     float* buffer) const {

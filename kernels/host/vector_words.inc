@@ -41,6 +41,18 @@ void correct_sums(const Correction& correction, const Word* sums, Count count, W
   for (Count i = 0; i < count; ++i) to[i] = sums[i] - c.left_zero * c.column_sums[i] - c.row_sum * c.right_zeros[i];
 }
 
+bool are_small_codes(const std::byte* int8s, Count count) {
+  const hn::ScalableTag<std::int8_t> bytes;
+  const auto* codes = reinterpret_cast<const std::int8_t*>(int8s);
+  constexpr Count width = hn::MaxLanes(decltype(bytes){});
+  for (; count >= width; count -= width, codes += width) {
+    const auto some = hn::LoadU(bytes, codes);
+    const auto beyond = hn::Or(hn::Gt(some, hn::Set(bytes, small_code_max)), hn::Lt(some, hn::Set(bytes, -small_code_max)));
+    if (!hn::AllFalse(bytes, beyond)) return false;
+  }
+  return std::all_of(codes, codes + count, [](std::int8_t code) { return std::abs(code) <= small_code_max; });
+}
+
 // Like Dots<true>, which takes bytes, each of these sums the products of the words in each lane.
 
 struct ShortDots {
@@ -63,6 +75,31 @@ struct ShortDots {
 
   HWY_INLINE Whole total() const { return sums; }
 };
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+
+/// Bytes without VNNI. Each pair of products is summed in 16 bits, which holds them if the right's are small.
+struct SmallByteDots {
+  Whole sums;
+
+  HWY_INLINE SmallByteDots() : sums(hn::Zero(Integers{})) {}
+
+  HWY_INLINE void add(Whole left, Whole right) {
+    static constexpr auto ones = [] {
+      std::array<std::int16_t, 2 * lanes> all{};
+      all.fill(1);
+      return all;
+    }();
+    decltype(sums.raw) products;
+    asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sums.raw), "=&v"(products)
+        : "v"(left.raw), "v"(right.raw), "m"(ones));
+  }
+
+  HWY_INLINE Whole total() const { return sums; }
+};
+
+#endif
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
 
@@ -91,12 +128,18 @@ bool has_matrix_tiles() {
 
 #endif
 
+/// GCC would construct an array in a loop, and then keep it in memory.
+template <class Sums, std::size_t... Index>
+HWY_INLINE std::array<Sums, sizeof...(Index)> zero_sums(std::index_sequence<Index...> /*each*/) {
+  return {(void(Index), Sums{})...};
+}
+
 template <class Sums, int Rows>
 HWY_NOINLINE void multiply_word_strip(const WordProduct& product, Count row) {
   const Count stride = product.left_stride;
   const auto* right = reinterpret_cast<const std::int32_t*>(product.panels);
   for (Count column = 0; column < product.columns; column += tile_columns) {
-    Sums sums[Rows * tile_vectors];
+    auto sums = zero_sums<Sums>(std::make_index_sequence<Rows * tile_vectors>{});
     const Word* left = product.left + row * stride;
 #pragma GCC unroll 4
     for (const Word* end = left + product.depth; left != end; ++left, right += tile_columns) {
@@ -137,7 +180,12 @@ const WordUnit* word_unit(ElementType factors) {
   if (!are_codes && __builtin_cpu_supports("avx512bf16")) return &bfloat16s;
 #endif
   static constexpr WordUnit bytes{WordFormat::bytes, multiply_words<Dots<true>>, 1, !HWY_ARCH_X86};
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  static constexpr WordUnit small_bytes{WordFormat::bytes, multiply_words<SmallByteDots>};
+  static constexpr WordUnit shorts{WordFormat::shorts, multiply_words<ShortDots>, 1, false, &small_bytes};
+#else
   static constexpr WordUnit shorts{WordFormat::shorts, multiply_words<ShortDots>};
+#endif
   static const bool is_fused = has_fused_dots();
   return !are_codes ? nullptr : is_fused ? &bytes : &shorts;
 }

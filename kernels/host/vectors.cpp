@@ -133,8 +133,9 @@ void unary(UnaryFunction function, const float* input, Count count, float* outpu
   }
 }
 
-void binary(BinaryFunction function, const float* left, const float* right, Count count, float* output) {
-  const auto run = [&](auto body) HWY_ATTR { transform(count, output, body, left, right); };
+/// Gives `run` any function but a power.
+template <class Run>
+HWY_INLINE void with_binary(BinaryFunction function, Run run) {
   switch (function) {
     case BinaryFunction::add: return run(TROUPE_OF_A_B(hn::Add(a, b)));
     case BinaryFunction::subtract: return run(TROUPE_OF_A_B(hn::Sub(a, b)));
@@ -144,10 +145,19 @@ void binary(BinaryFunction function, const float* left, const float* right, Coun
     case BinaryFunction::maximum: return run(TROUPE_OF_A_B(maximum_of(a, b)));
     case BinaryFunction::equal: return run(TROUPE_OF_A_B(hn::IfThenElseZero(hn::Eq(a, b), all(1))));
     case BinaryFunction::less: return run(TROUPE_OF_A_B(hn::IfThenElseZero(hn::Lt(a, b), all(1))));
-    case BinaryFunction::less_equal: return run(TROUPE_OF_A_B(hn::IfThenElseZero(hn::Le(a, b), all(1))));
-    default:
-      for (Count i = 0; i < count; ++i) output[i] = portable::power_of(left[i], right[i]);
+    default: return run(TROUPE_OF_A_B(hn::IfThenElseZero(hn::Le(a, b), all(1))));
   }
+}
+
+void binary(BinaryFunction function, const float* left, const float* right, Count count, float* output) {
+  if (function != BinaryFunction::power)
+    return with_binary(function, [&](auto body) HWY_ATTR { transform(count, output, body, left, right); });
+  for (Count i = 0; i < count; ++i) output[i] = portable::power_of(left[i], right[i]);
+}
+
+void binary_with_number(BinaryFunction function, const float* left, float right, Count count, float* output) {
+  with_binary(function,
+              [&](auto body) HWY_ATTR { transform(count, output, TROUPE_OF_X(body(x, all(right))), left); });
 }
 
 void select(const float* condition, const float* if_true, const float* if_false, Count count, float* output) {
@@ -237,6 +247,7 @@ const Vectors* table() {
                                    transpose,
                                    unary,
                                    binary,
+                                   binary_with_number,
                                    select,
                                    fold,
                                    softmax,
@@ -264,7 +275,8 @@ const Vectors* table() {
                                    widen_codes,
                                    word_unit,
                                    make_words,
-                                   correct_sums};
+                                   correct_sums,
+                                   are_small_codes};
   return &vectors;
 }
 

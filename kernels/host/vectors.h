@@ -68,6 +68,10 @@ struct Vectors {
 
   /// A comparison gives 0 or 1.
   void (*binary)(BinaryFunction function, const float* left, const float* right, Count count, float* output);
+
+  /// No power.
+  void (*binary_with_number)(BinaryFunction function, const float* left, float right, Count count,
+                             float* output);
   void (*select)(const float* condition, const float* if_true, const float* if_false, Count count,
                  float* output);
   float (*fold)(Reduction reduction, const float* x, Count count);
@@ -148,6 +152,7 @@ struct Vectors {
   const WordUnit* (*word_unit)(ElementType factors);
   void (*make_words)(const WordSource& source, Count count, Word* to);
   void (*correct_sums)(const Correction& correction, const Word* sums, Count count, Word* to);
+  bool (*are_small_codes)(const std::byte* int8s, Count count);
 };
 
 /// Those of the best instruction set that this processor has.

@@ -14,6 +14,18 @@ constexpr std::int64_t word_band_rows = 96;
 /// Words are moved by the loops for floats, which keep their bits.
 float* as_floats(Word* words) { return reinterpret_cast<float*>(words); }
 
+/// Of an operand's distinct elements, if they lie in one run, and otherwise 0.
+std::int64_t gapless_count(const Operand& operand) {
+  std::int64_t count = 1;
+  std::int64_t span = 1;
+  for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    if (operand.strides[axis] < 0) return 0;
+    count *= operand.strides[axis] == 0 ? 1 : operand.shape[axis];
+    span += (operand.shape[axis] - 1) * operand.strides[axis];
+  }
+  return count == span ? count : 0;
+}
+
 /// A block of one side of a product, as lines along the depth.
 class Lines {
  public:
@@ -111,6 +123,8 @@ class WordProductKernel final : public TunedKernel {
     tasks_.share_evenly(threads.count());
     padded_rows_ = round_up(std::min(tasks_.task_rows, tasks_.rows) + ones_lines_, word_tile_side);
     padded_columns_ = round_up(std::min(tasks_.task_columns, tasks_.columns) + ones_lines_, tile_columns_max);
+    if (unit.for_small_right != nullptr && call.inputs[1].element == ElementType::int8)
+      right_codes_ = gapless_count(call.inputs[1]);
   }
 
   Bytes workspace() const override { return Bytes{sizeof(Word) * scratch_words() * threads_.count()}; }
@@ -118,11 +132,13 @@ class WordProductKernel final : public TunedKernel {
   void launch(const Arguments& arguments) const override {
     const std::int64_t cost = divide_up<std::int64_t>(tasks_.task_rows, 16) *
                               std::min(tasks_.task_columns, tasks_.columns) * tasks_.depth;
+    const bool is_small = right_codes_ > 0 && vectors_.are_small_codes(arguments.inputs[1], right_codes_);
+    const WordUnit& unit = is_small ? *unit_.for_small_right : unit_;
     threads_.share(tasks_.count(), cost, [&](Share share) {
       Word* sums = reinterpret_cast<Word*>(arguments.workspace) + share.member * scratch_words();
       for (std::int64_t index = share.first; index < share.end; ++index) {
         const Task task = tasks_.task(arguments, index);
-        are_codes() ? multiply_codes(task, sums) : multiply_bfloat16s(task, sums);
+        are_codes() ? multiply_codes(unit, task, sums) : multiply_bfloat16s(task, sums);
       }
     });
   }
@@ -143,13 +159,13 @@ class WordProductKernel final : public TunedKernel {
     const Matrix& addend = task.others[0];
     if (addend.data != nullptr)
       unpack(vectors_, addend, task.rows, task.columns, as_floats(sums), sums_stride());
-    multiply(task, task.columns, addend.data != nullptr, sums);
+    multiply(unit_, task, task.columns, addend.data != nullptr, sums);
     for (std::int64_t row = 0; row < task.rows; ++row)
       vectors_.narrow(task.output.element, as_floats(sums + row * sums_stride()), task.columns,
                       task.output.from(row, 0).data);
   }
 
-  void multiply_codes(const Task& task, Word* sums) const {
+  void multiply_codes(const WordUnit& unit, const Task& task, Word* sums) const {
     const auto zero_at = [](const Matrix& place) {
       return portable::signed_code_at(place.data, place.element, 0);
     };
@@ -158,10 +174,10 @@ class WordProductKernel final : public TunedKernel {
       right_zeros[column] = zero_at(task.others[1].from(0, column));
     const bool sums_rows =
         std::any_of(right_zeros, right_zeros + task.columns, [](Word zero) { return zero != 0; });
-    multiply(task, task.columns + (sums_rows ? 1 : 0), false, sums);
+    multiply(unit, task, task.columns + (sums_rows ? 1 : 0), false, sums);
     for (std::int64_t row = 0; row < task.rows; ++row) {
       const Word* own = sums + row * sums_stride();
-      const Word zero = zero_at(task.others[0].from(row, 0)) + (unit_.has_signed_left ? 0 : 128);
+      const Word zero = zero_at(task.others[0].from(row, 0)) + (unit.has_signed_left ? 0 : 128);
       const Word row_sum = sums_rows ? own[task.columns] - static_cast<Word>(tasks_.depth) * zero : 0;
       vectors_.correct_sums({zero, row_sum, right_zeros, sums + task.rows * sums_stride()}, own, task.columns,
                             reinterpret_cast<Word*>(task.output.from(row, 0).data));
@@ -169,29 +185,30 @@ class WordProductKernel final : public TunedKernel {
   }
 
   /// A row or a column beyond the task's own is ones.
-  void multiply(const Task& task, std::int64_t columns, bool accumulates, Word* sums) const {
+  void multiply(const WordUnit& unit, const Task& task, std::int64_t columns, bool accumulates,
+                Word* sums) const {
     Word* const panels = sums + padded_rows_ * sums_stride();
     Word* const band = panels + block_words_ * padded_columns_;
-    const Word ones = unit_.format == WordFormat::bytes ? 0x01010101 : 0x00010001;
+    const Word ones = unit.format == WordFormat::bytes ? 0x01010101 : 0x00010001;
     const std::int64_t width = vectors_.tile_columns;
     const std::int64_t stride = band_stride(block_words_);
-    const std::int64_t members = members_in(unit_.format);
+    const std::int64_t members = members_in(unit.format);
     const Matrix right{task.right.data, task.right.element, task.right.column_stride, task.right.row_stride};
     for (std::int64_t first = 0; first < tasks_.depth; first += block_words_ * members) {
       const std::int64_t depth = std::min(block_words_ * members, tasks_.depth - first);
-      const std::int64_t words = round_up(divide_up(depth, members), unit_.depth_unit);
-      Lines{vectors_, unit_.format, true, right.from(0, first), task.columns, depth}.pack_panels(words,
-                                                                                                 panels);
+      const std::int64_t words = round_up(divide_up(depth, members), unit.depth_unit);
+      Lines{vectors_, unit.format, true, right.from(0, first), task.columns, depth}.pack_panels(words,
+                                                                                                panels);
       for (std::int64_t word = 0; columns > task.columns && word < words; ++word)
         panels[(task.columns / width * words + word) * width + task.columns % width] = ones;
       for (std::int64_t row = 0; row < task.rows + ones_lines_; row += word_band_rows) {
         const std::int64_t rows = std::min(word_band_rows, task.rows + ones_lines_ - row);
         const std::int64_t own_rows = std::min(rows, task.rows - row);
-        Lines{vectors_, unit_.format, unit_.has_signed_left, task.left.from(row, first), own_rows, depth}
+        Lines{vectors_, unit.format, unit.has_signed_left, task.left.from(row, first), own_rows, depth}
             .pack_rows(words, band, stride);
         if (own_rows < rows) std::fill_n(band + own_rows * stride, words, ones);
-        unit_.multiply({rows, columns, words, band, stride, panels, width, sums + row * sums_stride(),
-                        sums_stride(), accumulates || first > 0});
+        unit.multiply({rows, columns, words, band, stride, panels, width, sums + row * sums_stride(),
+                       sums_stride(), accumulates || first > 0});
       }
     }
   }
@@ -199,6 +216,7 @@ class WordProductKernel final : public TunedKernel {
   WordUnit unit_;
   ProductTasks tasks_;
   std::int64_t ones_lines_;
+  std::int64_t right_codes_ = 0;  ///< To look through, if small ones would be faster.
   std::int64_t block_words_ = 0;
   std::int64_t padded_rows_ = 0;
   std::int64_t padded_columns_ = 0;

@@ -36,11 +36,15 @@ struct WordProduct {
   bool accumulates = false;
 };
 
+/// Exporters keep weights within this, so that two products with unsigned bytes add up to an int16.
+inline constexpr int small_code_max = 64;
+
 struct WordUnit {
   WordFormat format;
   void (*multiply)(const WordProduct& product);
-  std::int64_t depth_unit = 1;   ///< Divides 16 and the depth of each product.
-  bool has_signed_left = false;  ///< The right's codes always are.
+  std::int64_t depth_unit = 1;                ///< Divides 16 and the depth of each product.
+  bool has_signed_left = false;               ///< The right's codes always are.
+  const WordUnit* for_small_right = nullptr;  ///< A faster one, if the right's codes are small.
 };
 
 /// Elements that become words. Strides are in elements.

@@ -56,7 +56,7 @@ outputs = [
     node("MatMulInteger", codes(5, 33, dtype=np.int8), codes(33, 17, dtype=np.int8)),
     qlinear("QLinearMatMul", codes(3, 9, 40), codes(3, 40, 20), ()),
     node("ConvInteger", codes(2, 3, 7, 9), codes(4, 3, 3, 2), codes(), codes(), **window),
-    node("ConvInteger", codes(1, 4, 11), codes(6, 2, 3), group=2),
+    node("ConvInteger", codes(1, 4, 41), codes(6, 2, 3), group=2),
     qlinear(
         "QLinearConv",
         codes(2, 4, 7, 9),
