@@ -6,15 +6,31 @@
 #include "base/errors.h"
 
 namespace troupe::io {
+namespace {
 
-StoredTensor stored(Tensor tensor) {
-  TensorType type = tensor.type();
-  return {std::move(type), [tensor = std::move(tensor)](std::size_t offset, std::span<std::byte> part) {
-            const std::span<const std::byte> bytes = tensor.bytes();
-            ensure(offset <= bytes.size() && part.size() <= bytes.size() - offset,
-                   "a part lies in its tensor");
-            std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
-          }};
+struct TensorSource {
+  Tensor tensor;
+  bool is_kept = false;
+
+  void operator()(std::size_t offset, std::span<std::byte> part) const {
+    const std::span<const std::byte> bytes = tensor.bytes();
+    ensure(offset <= bytes.size() && part.size() <= bytes.size() - offset, "a part lies in its tensor");
+    std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+  }
+};
+
+const Tensor* find_kept(const StoredTensor& tensor) {
+  const auto* source = tensor.read.target<TensorSource>();
+  return source != nullptr && source->is_kept && source->tensor.type() == tensor.type ? &source->tensor
+                                                                                      : nullptr;
+}
+
+}  // namespace
+
+StoredTensor stored(Tensor tensor) { return {tensor.type(), TensorSource{std::move(tensor)}}; }
+
+StoredTensor kept(Tensor tensor) {
+  return {tensor.type(), TensorSource{std::move(tensor), /*is_kept=*/true}};
 }
 
 memory::ByteSink sink_into(Tensor tensor) {
@@ -46,6 +62,16 @@ Tensor load_rows(const StoredTensor& tensor, std::int64_t first, std::int64_t co
   Tensor rows{std::move(type)};
   tensor.read(offset.count(), rows.bytes());
   return rows;
+}
+
+Tensor view(const StoredTensor& tensor) {
+  const Tensor* whole = find_kept(tensor);
+  return whole != nullptr ? *whole : load(tensor);
+}
+
+Tensor view_rows(const StoredTensor& tensor, std::int64_t first, std::int64_t count) {
+  const Tensor* whole = find_kept(tensor);
+  return whole != nullptr ? whole->rows(first, count) : load_rows(tensor, first, count);
 }
 
 }  // namespace troupe::io

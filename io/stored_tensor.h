@@ -28,6 +28,9 @@ using TensorTypes = std::map<std::string, TensorType, std::less<>>;
 /// Shares the tensor's elements.
 StoredTensor stored(Tensor tensor);
 
+/// The same, for a tensor that nobody changes or frees any more, so that views of it need no copy.
+StoredTensor kept(Tensor tensor);
+
 Tensor load(const StoredTensor& tensor);
 
 /// Fills a tensor on the host.
@@ -38,5 +41,9 @@ Tensor host_copy(const Tensor& tensor);
 
 /// `count` entries of axis 0. Throws Refusal if there are not that many.
 Tensor load_rows(const StoredTensor& tensor, std::int64_t first, std::int64_t count);
+
+/// As `load` and `load_rows`, but only to be read.
+Tensor view(const StoredTensor& tensor);
+Tensor view_rows(const StoredTensor& tensor, std::int64_t first, std::int64_t count);
 
 }  // namespace troupe::io

@@ -51,7 +51,9 @@ def quantized_minilm(folder: Path) -> Export:
 
 def quantization_error(request: Arrays) -> float:
     """Once a float's last bit has rounded an activation the other way, two runs drift apart by up to this."""
-    quantized, exact = (open_session(minilm(name), "cpu", 1).run(None, request)[0] for name in ("model_quantized", "model"))
+    quantized, exact = (
+        open_session(minilm(name), "cpu", 1).run(None, request)[0] for name in ("model_quantized", "model")
+    )
     return command.relative_error(quantized, exact)
 
 

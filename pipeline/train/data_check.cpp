@@ -25,12 +25,18 @@ std::optional<BadFloat> find_bad_bits(std::span<const std::byte> bytes, Bits inf
     return static_cast<Bits>(bits & std::numeric_limits<Bits>::max());
   };
   const Bits limit = must_be_finite ? infinity - 1 : infinity;
-  Bits largest = 0;  // A loop with no exit, so that it is vectorised.
-  for (std::size_t index = 0; index < bytes.size() / sizeof(Bits); ++index)
-    largest = std::max(largest, size_at(index));
-  if (largest <= limit) return std::nullopt;
+  const std::size_t count = bytes.size() / sizeof(Bits);
+  // A block of a fixed length with no exit is vectorised.
+  constexpr std::size_t block = 64;
+  const auto is_good_block = [&](std::size_t first) {
+    Bits signs = 0;
+    for (std::size_t i = 0; i < block; ++i) signs |= static_cast<Bits>(limit - size_at(first + i));
+    return signs >= 0;
+  };
   std::size_t index = 0;
-  while (size_at(index) <= limit) ++index;
+  while (index + block <= count && is_good_block(index)) index += block;
+  while (index < count && size_at(index) <= limit) ++index;
+  if (index == count) return std::nullopt;
   return BadFloat{index * sizeof(Bits), size_at(index) > infinity};
 }
 

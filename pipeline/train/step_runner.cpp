@@ -42,7 +42,7 @@ class RoundInvocation final : public Invocation {
     if (name == inverse_loss_scale_input) return Tensor::of<double>({}, {1 / feed_.loss_scale});
     const io::StoredTensor& tensor = feed_.examples.tensors.at(name);
     return feed_.examples.batch.has(name)
-               ? io::load_rows(tensor, starts_[micro_batch], feed_.rows[micro_batch])
+               ? io::view_rows(tensor, starts_[micro_batch], feed_.rows[micro_batch])
                : io::load(tensor);
   }
 

@@ -136,7 +136,7 @@ Examples TrainingLoop::next_batch(Batches& batches) {
   Tensors rows = batches.next();
   if (trimmer_) trimmer_->trim(rows);
   for (const auto& [name, tensor] : rows)
-    (batch.tensors[name] = io::stored(tensor)).origin = examples().tensors.at(name).origin;
+    (batch.tensors[name] = io::kept(tensor)).origin = examples().tensors.at(name).origin;
   job_.check_batch(batch, [&](std::int64_t row) { return batches.row_at(position + row); });
   return batch;
 }

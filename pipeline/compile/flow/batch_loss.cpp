@@ -139,7 +139,7 @@ graph::Graph BatchLoss::complete(graph::Graph prepared, std::int64_t rows, bool 
 
 LossScales BatchLoss::scales(const Examples& examples, std::span<const std::int64_t> rows) const {
   const std::vector<double> weights =
-      !is_own()           ? std::vector{graph::mean_scale(loss_, io::load(*examples.labels()))}
+      !is_own()           ? std::vector{graph::mean_scale(loss_, io::view(*examples.labels()))}
       : !terms_           ? std::vector{1.0}
       : batch_.fixed_rows ? pooled_weights(examples, std::ssize(rows))
                           : weights_of(examples, 0);
