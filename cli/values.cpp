@@ -114,7 +114,9 @@ ParameterGroup parse_group(const std::string& text) {
     const std::string value = rest.substr(sign + 1);
     if (key == "betas") {
       group.betas = parse_betas("--group", value);
-    } else if (!numbers.contains(key) || !(*numbers.at(key) = amount_in<double>(value))) {
+    } else if (const auto amount = amount_in<double>(value); amount && numbers.contains(key)) {
+      *numbers.at(key) = amount;
+    } else {
       reject("--group takes lr, weight-decay, momentum, eps and betas, each 0 or more, not {}",
              quote(rest.substr(colon + 1)));
     }

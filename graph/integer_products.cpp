@@ -134,6 +134,7 @@ Value patches_of(Value image, Value filler, const kernels::Window& window, const
   Value x = pad(image, filler, padded, joined({0, 0}, window.padding_before));
   for (std::int64_t i = 0; i < std::ssize(window.size); ++i) {
     std::vector<Value> taps;
+    taps.reserve(window.size[i]);
     for (std::int64_t tap = 0; tap < window.size[i]; ++tap)
       taps.push_back(slice(x, i + 2, tap * window.dilations[i], result[i + 2], window.strides[i]));
     const Shape shape = with_size(taps.front().shape(), 1, x.size(1) * window.size[i]);

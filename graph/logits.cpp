@@ -70,6 +70,7 @@ Graph chunk_logits(Graph graph) {
     const auto chunks = LogitChunks::of(old, [&](Value x) { return rewriter.readers(x) == 1; });
     if (!chunks) return std::nullopt;
     std::vector<Value> parts;
+    parts.reserve(chunks->count());
     for (std::int64_t chunk = 0; chunk < chunks->count(); ++chunk)
       parts.push_back(chunks->make(chunk, [&](Value x) { return rewriter.renewed(x); }).likelihoods);
     rewriter.record_fusion(chunks->product().node().origin);

@@ -215,7 +215,7 @@ void add_adapters(OnnxModel& model, const LoadOptions& options) {
   } else if (lora.alpha || lora.dropout || !lora.targets.empty()) {
     refuse("adapters need a rank; give --lora-rank");
   }
-  if (!(model.adapter_dropout >= 0 && model.adapter_dropout < 1))
+  if (std::isnan(model.adapter_dropout) || model.adapter_dropout < 0 || model.adapter_dropout >= 1)
     refuse("the dropout of an adapter cannot be {}", model.adapter_dropout);
 }
 

@@ -9,7 +9,7 @@ namespace troupe::graph::importer {
 namespace {
 
 template <class Kind>
-Kind attribute_in(const Step& step, std::string_view name, Kind fallback) {
+Kind attribute_in(const Step& step, std::string_view name, const Kind& fallback) {
   const auto found = step.attributes.find(name);
   const Kind* value = found != step.attributes.end() ? std::get_if<Kind>(&found->second) : nullptr;
   return value != nullptr ? *value : fallback;

@@ -90,7 +90,7 @@ class AmxTiles {
 
   template <int Sums, int Left, int Right>
   void add_product() {
-    if constexpr (Format == WordFormat::bytes) {
+    if constexpr (Format == WordFormat::bytes) {  // NOLINT(bugprone-branch-clone): it cannot read assembly.
       asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));
     } else {
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));

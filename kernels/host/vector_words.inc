@@ -9,7 +9,7 @@ HWY_INLINE void fill_words(const WordSource& source, Count count, Member* to) {
   const auto member_of = [=](Stored stored) HWY_ATTR { return static_cast<Member>(static_cast<Stored>(stored ^ flip) - offset); };
   const auto* from = reinterpret_cast<const Stored*>(source.data);
   const Count stride = source.member_stride;
-  if (source.members == size && stride == 1 && source.word_stride == size) {
+  if (source.members == size && stride == 1 && source.word_stride == size) {  // NOLINT(bugprone-branch-clone): it cannot read OpenMP.
 #pragma omp simd
     for (Count i = 0; i < count * size; ++i) to[i] = member_of(from[i]);
   } else if (source.members == size && source.word_stride == 1) {

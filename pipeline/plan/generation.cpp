@@ -15,7 +15,7 @@ using kernels::page_tokens;
 /// Shorter chunks of a prompt would hardly save memory.
 constexpr std::int64_t batch_tokens_min = 8;
 
-const GeneratorOptions& checked(const GeneratorOptions& limits, const PipelineOptions& options) {
+GeneratorOptions checked(const GeneratorOptions& limits, const PipelineOptions& options) {
   static constexpr std::int64_t size_max = std::int64_t{1} << 30;
   const auto require = [](std::string_view what, std::int64_t size, std::int64_t least) {
     if (size < least || size > size_max)

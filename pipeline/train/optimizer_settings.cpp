@@ -33,7 +33,8 @@ void check_group(const ParameterGroup& group, Rule rule) {
     if (!std::isfinite(number) || number < 0) refuse("weight decay and momentum cannot be {}", number);
   }
   for (const double beta : *group.betas) {
-    if (!(beta >= 0 && beta < 1)) refuse("a beta must be at least 0 and below 1, not {}", beta);
+    if (std::isnan(beta) || beta < 0 || beta >= 1)
+      refuse("a beta must be at least 0 and below 1, not {}", beta);
   }
   if (!std::isfinite(*group.epsilon) || *group.epsilon < 0) refuse("epsilon cannot be {}", *group.epsilon);
 }

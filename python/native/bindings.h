@@ -50,7 +50,7 @@ class Owner {
 
 /// Names in files need not be UTF-8.
 inline nb::object text_of(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
 }
 
 void bind_errors_and_logging(nb::module_& module);

@@ -82,7 +82,7 @@ TEST_F(Generate, APlanSaysHowManyTokensFit) {
                     kibibytes))["cache_tokens"];
   };
   // A token has keys and values of 16 floats in each of two layers.
-  EXPECT_NEAR(tokens_in(3072) - tokens_in(2048), 1024 * 1024 / 256, 16);
+  EXPECT_NEAR(tokens_in(3072) - tokens_in(2048), 1024.0 * 1024 / 256, 16);
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ TEST_F(Sampling, DrawsWithTheProbabilitiesOfTransformers) {
   constexpr int draws = 4000;
   for (const auto& given : answers_["cases"]) {
     std::vector<std::future<Generation>> ends;
+    ends.reserve(draws);
     for (std::uint64_t seed = 0; seed < draws; ++seed) {
       ends.push_back(generator_.submit(prompt_, {.max_new_tokens = 1,
                                                  .temperature = given["temperature"].get<double>(),

@@ -98,10 +98,12 @@ class Pages : public testing::Test {
  protected:
   std::vector<Tokens> continue_all(Generator& generator, const std::vector<Tokens>& prompts,
                                    const Generator::TokenCallback& on_token = {}) const {
-    std::vector<std::future<Generation>> ends;
-    for (const Tokens& prompt : prompts) ends.push_back(generator.submit(prompt, options_, on_token));
-    std::vector<Tokens> rows;
-    for (auto& end : ends) rows.push_back(end.get().tokens);
+    std::vector<std::future<Generation>> ends(prompts.size());
+    std::ranges::transform(prompts, ends.begin(), [&](const Tokens& prompt) {
+      return generator.submit(prompt, options_, on_token);
+    });
+    std::vector<Tokens> rows(ends.size());
+    std::ranges::transform(ends, rows.begin(), [](auto& end) { return end.get().tokens; });
     return rows;
   }
 
