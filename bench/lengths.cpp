@@ -1,5 +1,5 @@
 // Serves single sentences of many lengths, for lengths.py.
-//   lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS
+//   lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS REPLICAS
 // It prints the seconds for all sentences with no shape compiled but the first, and a sum of the outputs. Two
 // more lines have the latencies of one length beside other lengths, new and then known.
 
@@ -70,9 +70,12 @@ std::vector<Tensors> distinct_lengths(std::vector<Tensors> sentences) {
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 6) return std::cerr << "usage: lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS\n", 2;
+  if (count != 7)
+    return std::cerr << "usage: lengths_bench MODEL SENTENCES.npz DEVICES THREADS CALLERS REPLICAS\n", 2;
   const std::vector<Tensors> sentences = load_sentences(arguments[2]);
-  const PipelineOptions options{.devices = parse_devices(arguments[3]), .threads = std::stoi(arguments[4])};
+  const PipelineOptions options{.devices = parse_devices(arguments[3]),
+                                .threads = std::stoi(arguments[4]),
+                                .replicas = std::stoi(arguments[6])};
   Pipeline pipeline{arguments[1], options};
   pipeline.prepare(sentences.at(0));
   std::vector<double> firsts(sentences.size());

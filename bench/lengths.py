@@ -1,9 +1,10 @@
 """Serves single sentences of 5 to 256 tokens from 8 threads, beside ONNX Runtime at its best setting.
 
 pip install -r examples/requirements.txt
-python bench/lengths.py
+python bench/lengths.py [--replicas N]
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -49,18 +50,21 @@ def time_peer(model: str, ids: np.ndarray, lengths: np.ndarray, threads: int) ->
         return time.perf_counter() - start, total
 
 
-def time_troupe(model: str, ids: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+def time_troupe(model: str, ids: np.ndarray, lengths: np.ndarray, replicas: int) -> list[np.ndarray]:
     """The lines of lengths_bench."""
     with tempfile.TemporaryDirectory() as scratch:
         sentences = Path(scratch, "sentences.npz")
         np.savez(sentences, input_ids=ids, lengths=lengths)
         program = command.PROGRAM.parent / "bench/lengths_bench"
-        arguments = [program, model, sentences, ",".join(["cpu"] * CORES), 1, CALLERS]
+        arguments = [program, model, sentences, ",".join(["cpu"] * CORES), 1, CALLERS, replicas]
         done = subprocess.run([str(one) for one in arguments], check=True, stdout=subprocess.PIPE, text=True)
     return [np.array(line.split(), float) for line in done.stdout.splitlines()]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicas", type=int, default=1, help="of troupe's pipeline, which share the cores")
+    replicas = parser.parse_args().replicas
     model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     random = np.random.default_rng(0)
     ids, lengths = random.integers(1000, 30000, (SENTENCES, 256)), random.integers(5, 257, SENTENCES)
@@ -69,7 +73,7 @@ def main() -> None:
     ratios, latencies = [], []
     for _ in range(ROUNDS):
         peer_seconds, expected = time_peer(model, ids, lengths, best_threads)
-        (seconds, total), beside_new, beside_known = time_troupe(model, ids, lengths)
+        (seconds, total), beside_new, beside_known = time_troupe(model, ids, lengths, replicas)
         if not np.isclose(total, expected, rtol=1e-4):
             sys.exit(f"the answers differ: they add up to {total}, and ONNX Runtime's to {expected}")
         print(f"requests/s: troupe {SENTENCES / seconds:.1f}, ONNX Runtime {SENTENCES / peer_seconds:.1f}")
