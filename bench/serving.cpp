@@ -1,5 +1,5 @@
 // Serves requests without a pause, for compare.py.
-//   serving_bench MODEL INPUTS.npz DEVICES THREADS ROWS
+//   serving_bench MODEL INPUTS.npz DEVICES THREADS ROWS REPLICAS
 // Each request has ROWS rows of the inputs. For each number that it reads, it prints the seconds that so many
 // requests took, with others in flight both before and behind them.
 
@@ -65,10 +65,12 @@ class Client {
 }  // namespace
 
 int main(int count, char** arguments) try {
-  if (count != 6) return std::cerr << "usage: serving_bench MODEL INPUTS.npz DEVICES THREADS ROWS\n", 2;
+  if (count != 7)
+    return std::cerr << "usage: serving_bench MODEL INPUTS.npz DEVICES THREADS ROWS REPLICAS\n", 2;
   std::vector<Device> devices = parse_devices(arguments[3]);
   for (Device& device : devices) device.threads = std::stoi(arguments[4]);
-  Pipeline pipeline{arguments[1], {.devices = devices, .micro_batches = 1}};
+  Pipeline pipeline{arguments[1],
+                    {.devices = devices, .micro_batches = 1, .replicas = std::stoi(arguments[6])}};
   Client client{pipeline, load_requests(arguments[2], std::max(std::stoi(arguments[5]), 1)),
                 2 * devices.size()};
   for (std::size_t requests = 0; std::cin >> requests;)

@@ -70,8 +70,9 @@ MINILM_INT8 = Workload(
 class Troupe:
     """A serving_bench that waits for orders."""
 
-    def __init__(self, files: Export, setting: Setting, rows: int) -> None:
+    def __init__(self, files: Export, setting: Setting, rows: int, replicas: int = 1) -> None:
         self.rows = rows
+        self.replicas = replicas
         arguments = [
             helper("serving_bench"),
             files.model,
@@ -79,6 +80,7 @@ class Troupe:
             setting.device_list,
             setting.threads,
             rows,
+            replicas,
         ]
         self.process = subprocess.Popen(
             [str(part) for part in arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -96,7 +98,7 @@ class Troupe:
         return float(self.process.stdout.readline() or sys.exit("serving_bench failed"))
 
     def __str__(self) -> str:
-        return f"requests of {self.rows}"
+        return f"requests of {self.rows}" + (f", {self.replicas} replicas" if self.replicas > 1 else "")
 
 
 @dataclass(frozen=True)
@@ -189,9 +191,16 @@ def compare(work: Workload, setting: Setting) -> list[Row]:
         candidates = (stack.enter_context(Troupe(files, setting, rows)) for rows in work.request_rows)
         troupe = fastest(candidates, work.rows // 2)
         require_same_answer(work, files, setting, rival, troupe.rows)
-        ours, theirs = [], []
-        for _ in range(setting.rounds):
-            ours.append(work.rows * work.items_per_row / troupe.seconds(work.rows))
-            theirs.append(work.rows * work.items_per_row / rival.seconds(work.rows))
+        layouts = [troupe, stack.enter_context(Troupe(files, setting, troupe.rows, len(setting.devices)))]
+        contenders: list[Troupe | Rival] = [*layouts, rival]
+        layouts[1].seconds(work.rows // 2)
+        rounds = [
+            [work.rows * work.items_per_row / one.seconds(work.rows) for one in contenders]
+            for _ in range(setting.rounds)
+        ]
+    *own, theirs = (list(speeds) for speeds in zip(*rounds, strict=True))
     peer = f"ONNX Runtime {onnxruntime.__version__}, {rival}"
-    return [Row(f"{work.title}, {troupe}", peer, work.unit, ours, theirs, work.goal, work.operations)]
+    return [
+        Row(f"{work.title}, {layout}", peer, work.unit, ours, theirs, work.goal, work.operations)
+        for layout, ours in zip(layouts, own, strict=True)
+    ]
