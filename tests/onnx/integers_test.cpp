@@ -26,7 +26,7 @@ TEST(QuantisedProducts, MultiplyIntegers) {
   const graph::Graph graph = graph::complete_for_inference(graph::fuse(model->lower({})), Precision::model);
   std::size_t products = 0;
   for (const graph::Node& node : graph.nodes) {
-    EXPECT_FALSE(node.as<kernels::MatMul>() || node.as<kernels::Convolution>());
+    EXPECT_FALSE(node.as<kernels::MatMul>() || node.as<kernels::Convolution>()) << to_string(node.type);
     if (node.as<kernels::IntegerMatMul>()) ++products;
   }
   EXPECT_EQ(products, model->outputs.size());

@@ -49,6 +49,7 @@ def qlinear(operator, left, right, right_settings, *bias, **attributes):
     return node(operator, *sides, np.float32(0.125), np.uint8(128), *bias, **attributes)
 
 
+# Each operand has over 64 elements. Smaller ones are folded into floating point as the graph is built.
 window = {"pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 2]}
 bias = random.standard_normal(32, np.float32)
 outputs = [
@@ -56,7 +57,7 @@ outputs = [
     node("MatMulInteger", codes(5, 33, dtype=np.int8), codes(33, 17, dtype=np.int8)),
     qlinear("QLinearMatMul", codes(3, 9, 40), codes(3, 40, 20), ()),
     node("ConvInteger", codes(2, 3, 7, 9), codes(4, 3, 3, 2), codes(), codes(), **window),
-    node("ConvInteger", codes(1, 4, 41), codes(6, 2, 3), group=2),
+    node("ConvInteger", codes(1, 4, 41), codes(6, 2, 7), group=2),
     qlinear(
         "QLinearConv",
         codes(2, 4, 7, 9),
