@@ -1,8 +1,8 @@
 #include "io/stored_tensor.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 
 namespace troupe::io {
@@ -15,7 +15,7 @@ struct TensorSource {
   void operator()(std::size_t offset, std::span<std::byte> part) const {
     const std::span<const std::byte> bytes = tensor.bytes();
     ensure(offset <= bytes.size() && part.size() <= bytes.size() - offset, "a part lies in its tensor");
-    std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+    copy_bytes(bytes.subspan(offset, part.size()), part);
   }
 };
 
@@ -35,7 +35,7 @@ StoredTensor kept(Tensor tensor) {
 
 memory::ByteSink sink_into(Tensor tensor) {
   return [tensor = std::move(tensor)](std::size_t offset, std::span<const std::byte> part) {
-    std::ranges::copy(part, tensor.bytes().subspan(offset).begin());
+    copy_bytes(part, tensor.bytes().subspan(offset));
   };
 }
 

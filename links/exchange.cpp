@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 
 namespace troupe::links {
@@ -92,7 +93,7 @@ void Exchange::read(int peer, std::span<std::byte> bytes) {
       lose_device("the way from rank {} is closed", peer);
     const std::span unread = std::span{backlog.bytes}.subspan(backlog.read_count);
     const std::size_t count = std::min(unread.size(), bytes.size());
-    std::ranges::copy(unread.first(count), bytes.begin());
+    copy_bytes(unread.first(count), bytes);
     bytes = bytes.subspan(count);
     backlog.read_count += count;
     if (count == unread.size()) backlog = {};

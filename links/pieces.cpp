@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 
 namespace troupe::links {
@@ -22,7 +23,7 @@ void deliver(const Pieces& sent, const Message& receiver) {
   }
   ensure_same_sizes(sent, receiver.pieces);
   for (std::size_t piece = 0; piece < sent.size(); ++piece) {
-    std::ranges::copy(sent[piece], receiver.pieces[piece].begin());
+    copy_bytes(sent[piece], receiver.pieces[piece]);
   }
 }
 

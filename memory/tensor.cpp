@@ -4,6 +4,7 @@
 #include <ostream>
 #include <utility>
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "base/errors.h"
 #include "base/half.h"
@@ -80,7 +81,7 @@ void Tensor::copy_to(const Tensor& destination) const {
   } else if (destination.device_.kind == DeviceKind::cuda) {
     copy_after(destination, bytes().size());
   } else {
-    std::ranges::copy(bytes(), destination.bytes().begin());
+    copy_bytes(bytes(), destination.bytes());
   }
 }
 

@@ -1,5 +1,6 @@
 #include "troupe/expression.h"
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "io/tensor_proto.h"
 #include "model/expression_node.h"
@@ -46,8 +47,7 @@ memory::ByteSource random_source(const std::string& name, Uniform range) {
       const float unit = static_cast<float>(mix_bits(seed + ++index * 0x9e3779b97f4a7c15) >> 40U) * 0x1p-24F;
       number = range.low + unit * (range.high - range.low);
     }
-    std::ranges::copy(std::as_bytes(std::span{numbers}).subspan(offset % sizeof(float), part.size()),
-                      part.begin());
+    copy_bytes(std::as_bytes(std::span{numbers}).subspan(offset % sizeof(float), part.size()), part);
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/copy_bytes.h"
 #include "graph/inspect.h"
 #include "graph/onnx/weight_products.h"
 #include "graph/quantized.h"
@@ -47,7 +48,7 @@ class Packer {
             std::min<std::int64_t>(divide_up(offset % row_bytes + part.size(), row_bytes), band_rows_max);
         const Tensor band = (packer.*make)(packer.read_rows(first, count));
         const std::size_t size = std::min(band.bytes().size() - offset % row_bytes, part.size());
-        std::ranges::copy(band.bytes().subspan(offset % row_bytes, size), part.begin());
+        copy_bytes(band.bytes().subspan(offset % row_bytes, size), part);
         offset += size;
         part = part.subspan(size);
       }

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <set>
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "graph/onnx/adapters.h"
 #include "graph/onnx/inference_mode.h"
@@ -65,7 +66,7 @@ void write_trained(const ModelParameter& parameter, const TrainedBytes& bytes,
     ensure(offset == written && part.size() <= size - written,
            "trained bytes ascend, within their parameter");
     for (const Destination& to : straight) to.file->write(to.offset + offset, part);
-    if (!transposed.empty()) std::ranges::copy(part, whole.bytes().data() + offset);
+    if (!transposed.empty()) copy_bytes(part, whole.bytes().subspan(offset));
     written += part.size();
   });
   ensure(written == size, "trained bytes fill their parameter");

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <new>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "kernels/check.h"
 #include "kernels/host/loops.h"
@@ -39,8 +40,8 @@ class GuardedMemory {
     workspace_ = add(workspace.count(), 0);
     bytes_.assign(add(0, 0).offset, unwritten);
     for (std::size_t i = 0; i < inputs_.size(); ++i)
-      std::ranges::copy(given.inputs[i].storage, &bytes_[inputs_[i].offset]);
-    if (given.weight) std::ranges::copy(given.weight->storage, &bytes_[output_.offset]);
+      copy_bytes(given.inputs[i].storage, std::span{bytes_}.subspan(inputs_[i].offset));
+    if (given.weight) copy_bytes(given.weight->storage, std::span{bytes_}.subspan(output_.offset));
   }
 
   /// Without a stream, launches on the calling thread.
@@ -70,7 +71,7 @@ class GuardedMemory {
     }
     fault_ = *arguments.fault;
     backend.download({base, bytes_.size()}, [&](std::size_t offset, std::span<const std::byte> part) {
-      std::ranges::copy(part, &bytes_[offset]);
+      copy_bytes(part, std::span{bytes_}.subspan(offset));
     });
   }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <future>
 
+#include "base/copy_bytes.h"
 #include "base/text.h"
 #include "pipeline/job/stage_statistics.h"
 #include "pipeline/runtime/capacities.h"
@@ -45,7 +46,7 @@ class GenerationJob::BatchInvocation final : public Invocation {
 
   void output(std::int64_t /*micro_batch*/, const std::string& /*name*/,
               std::span<const std::byte> bytes) override {
-    std::ranges::copy(bytes, chosen_.bytes().begin());
+    copy_bytes(bytes, chosen_.bytes());
   }
 
   void finish(std::exception_ptr error) override {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "base/lists.h"
 
@@ -35,8 +36,7 @@ io::StoredTensor stacked(const std::vector<io::StoredTensor>& parts, std::int64_
     const std::int64_t first = std::exchange(filled, filled + part.type.shape[0]);
     if (!all.bytes().empty()) part.read(0, all.rows(first, filled - first).bytes());
   }
-  for (; filled < rows; ++filled)
-    std::ranges::copy(all.rows(filled - 1, 1).bytes(), all.rows(filled, 1).bytes().begin());
+  for (; filled < rows; ++filled) copy_bytes(all.rows(filled - 1, 1).bytes(), all.rows(filled, 1).bytes());
   return io::stored(all);
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/copy_bytes.h"
 #include "troupe/error.h"
 
 namespace troupe::pipeline {
@@ -15,8 +16,7 @@ Tensor padded(const Tensor& tensor, std::int64_t rows) {
   type.shape[0] = rows;
   Tensor result{type};
   for (std::int64_t row = 0; row < rows; ++row) {
-    std::ranges::copy(tensor.rows(std::min(row, present - 1), 1).bytes(),
-                      result.rows(row, 1).bytes().begin());
+    copy_bytes(tensor.rows(std::min(row, present - 1), 1).bytes(), result.rows(row, 1).bytes());
   }
   return result;
 }
@@ -142,7 +142,7 @@ OutputSinks open_into(Tensors& outputs, const io::TensorTypes& types) {
   for (const auto& [name, type] : types) {
     sinks[name] = [bytes = (outputs[name] = Tensor{type}).bytes()](std::size_t offset,
                                                                    std::span<const std::byte> part) {
-      std::ranges::copy(part, bytes.subspan(offset).begin());
+      copy_bytes(part, bytes.subspan(offset));
     };
   }
   return sinks;

@@ -1,5 +1,6 @@
 #include "pipeline/serve/results.h"
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "model/composed_model.h"
@@ -22,7 +23,7 @@ OutputSinks Results::open(const io::TensorTypes& types) {
                       std::size_t offset, std::span<const std::byte> part) {
       // It comes through the host, so `finish` takes it on to its buffer.
       if (tensor.device().kind != DeviceKind::host) tensor = Tensor{tensor.type()};
-      std::ranges::copy(part, tensor.bytes().subspan(offset).begin());
+      copy_bytes(part, tensor.bytes().subspan(offset));
     };
   }
   return sinks;

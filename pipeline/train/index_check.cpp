@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "base/errors.h"
 #include "base/lists.h"
@@ -62,8 +63,7 @@ void mark_sources(std::span<const graph::Node> nodes, std::vector<bool>& marked)
 Tensor with_only_rows(const Tensor& tensor, std::int64_t first, std::int64_t end) {
   Tensor result{tensor.type()};
   for (std::int64_t row = 0; row < tensor.shape().front(); ++row)
-    std::ranges::copy(tensor.rows(row >= first && row < end ? row : first, 1).bytes(),
-                      result.rows(row, 1).bytes().begin());
+    copy_bytes(tensor.rows(row >= first && row < end ? row : first, 1).bytes(), result.rows(row, 1).bytes());
   return result;
 }
 

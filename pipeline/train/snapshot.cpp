@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "base/text.h"
 #include "io/conversion.h"
@@ -98,7 +99,7 @@ void read_trained(StepRunner& trainer, const graph::Model& model, graph::Paramet
   const ElementType held = master_type(parameter).element;
   const memory::ByteSink narrowing = [&](std::size_t offset, std::span<const std::byte> part) {
     const Tensor numbers{{held, {static_cast<std::int64_t>(part.size() / byte_width(held))}}};
-    std::ranges::copy(part, numbers.bytes().begin());
+    copy_bytes(part, numbers.bytes());
     io::StoredTensor stored = io::stored(numbers);
     stored.origin = "a part of the trained weight " + quote(parameter.name);
     const Tensor narrowed = io::load(io::converted(std::move(stored), parameter.type.element));

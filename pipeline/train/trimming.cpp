@@ -1,5 +1,6 @@
 #include "pipeline/train/trimming.h"
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "io/conversion.h"
@@ -33,7 +34,7 @@ Tensor first_positions(const Tensor& tensor, std::int64_t count) {
   const Tensor result{type};
   for (std::int64_t row = 0; row < type.shape[0]; ++row) {
     const std::span<std::byte> kept = result.rows(row, 1).bytes();
-    std::ranges::copy(tensor.rows(row, 1).bytes().first(kept.size()), kept.begin());
+    copy_bytes(tensor.rows(row, 1).bytes().first(kept.size()), kept);
   }
   return result;
 }

@@ -1,5 +1,6 @@
 #include "pipeline/observe/profile/profiler.h"
 
+#include "base/copy_bytes.h"
 #include "base/elements.h"
 #include "base/errors.h"
 #include "base/log.h"
@@ -34,7 +35,7 @@ struct Workload {
     Tensor all{type};
     for (std::span rest = all.bytes(); !rest.empty() && !first.bytes().empty();) {
       const std::size_t size = std::min(rest.size(), first.bytes().size());
-      std::ranges::copy(first.bytes().first(size), rest.begin());
+      copy_bytes(first.bytes().first(size), rest);
       rest = rest.subspan(size);
     }
     return all;

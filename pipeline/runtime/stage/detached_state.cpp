@@ -1,5 +1,6 @@
 #include "pipeline/runtime/stage/detached_state.h"
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "links/exchange.h"
 #include "memory/cuda/gpus.h"
@@ -84,13 +85,13 @@ class StateMover : Immovable {
     copies_[destination].packing = copies_[source].packing;
     if (is_on_host(source)) {
       return fill(destination, [&](std::size_t offset, std::span<std::byte> part) {
-        std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+        copy_bytes(bytes.subspan(offset, part.size()), part);
       });
     }
     std::byte* const to = allocate(destination);
     if (is_on_host(destination)) {
       visit(source).download(bytes, [&](std::size_t offset, std::span<const std::byte> part) {
-        std::ranges::copy(part, to + offset);
+        copy_bytes(part, {to + offset, bytes.size() - offset});
       });
     } else if (!bytes.empty()) {
       memory::cuda::copy_from_peer(device_of(destination).ordinal, to, device_of(source).ordinal,

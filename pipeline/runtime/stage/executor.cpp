@@ -2,6 +2,7 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include "base/copy_bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 
@@ -33,7 +34,7 @@ Executor::Executor(SharedProgram program, int stage, const StageState& state, co
       if (instruction.probe) largest_probe = std::max(largest_probe, instruction.call.output.bytes());
     }
     prepared.literals = tools.backend.allocate_staging(Bytes{task.literals.size()});
-    std::ranges::copy(task.literals, prepared.literals.get());
+    copy_bytes(task.literals, {prepared.literals.get(), task.literals.size()});
   }
   if (tools.backend.device().kind != DeviceKind::host)
     probe_staging_ = tools.backend.allocate_staging(largest_probe);
