@@ -76,7 +76,7 @@ void Batches::seek(std::int64_t position) {
 
 Tensors Batches::next() {
   Tensors batch;
-  for (const auto& [name, type] : types()) batch.emplace(name, Tensor{type});
+  for (const auto& [name, type] : types()) batch.emplace(name, pool_.make(type));
   read(position_, batch);
   position_ += order_.batch_size;
   return batch;

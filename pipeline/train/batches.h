@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "io/stored_tensor.h"
+#include "memory/tensor_pool.h"
 
 namespace troupe::pipeline {
 
@@ -49,6 +50,7 @@ class Batches {
   BatchOrder order_;
   std::int64_t rows_;
   std::int64_t position_ = 0;
+  memory::TensorPool pool_;
 };
 
 }  // namespace troupe::pipeline

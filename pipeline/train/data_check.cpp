@@ -95,15 +95,14 @@ void DataCheck::check_floats(const Examples& examples, std::int64_t first, std::
     const io::StoredTensor& tensor = examples.tensors.at(name);
     const bool has_rows = examples.batch.has(name);
     const std::size_t row_bytes = tensor.type.bytes().count() / (has_rows ? examples.batch.rows : 1);
-    const std::size_t start = has_rows ? first * row_bytes : 0;
-    const std::size_t end = start + (has_rows ? count : 1) * row_bytes;
-    std::vector<std::byte> part;
-    for (std::size_t offset = start; offset < end; offset += part.size()) {
-      part.resize(std::min(part_bytes, end - offset));
-      tensor.read(offset, part);
-      const std::optional<BadFloat> bad = find_bad_float(part, tensor.type.element, must_be_finite);
+    const auto part_rows = static_cast<std::int64_t>(part_bytes / (row_bytes + 1) + 1);
+    const std::int64_t end = first + (has_rows ? count : 1);
+    for (std::int64_t start = first; start < end; start += part_rows) {
+      const Tensor part =
+          has_rows ? io::view_rows(tensor, start, std::min(part_rows, end - start)) : io::view(tensor);
+      const std::optional<BadFloat> bad = find_bad_float(part.bytes(), tensor.type.element, must_be_finite);
       if (!bad) continue;
-      const auto row = static_cast<std::int64_t>((offset + bad->offset) / row_bytes);
+      const std::int64_t row = start + static_cast<std::int64_t>(bad->offset / row_bytes);
       throw BadData{fmt::format("{}{} has {}", has_rows ? fmt::format("row {} of ", number(row)) : "",
                                 tensor.origin, bad->is_nan ? "a NaN" : "an infinity")};
     }

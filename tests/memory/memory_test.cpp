@@ -7,6 +7,7 @@
 #include "memory/counter.h"
 #include "memory/host_backend.h"
 #include "memory/host_stream.h"
+#include "memory/tensor_pool.h"
 #include "troupe/error.h"
 #include "troupe/tensor.h"
 
@@ -148,6 +149,25 @@ TEST(HostStream, DropsWhatATaskHoldsBeforeItCountsAsFinished) {
   stream.submit([held] {});
   stream.synchronize();
   EXPECT_EQ(held.use_count(), 1);
+}
+
+TEST(TensorPool, ReusesOnlyWhatNoViewHolds) {
+  std::optional<TensorPool> pool{std::in_place};
+  const TensorType type{ElementType::int32, {4, 8}};
+  Tensor view = pool->make(type).rows(0, 1);
+  const std::byte* const first = view.bytes().data();
+  const Tensor second = pool->make(type);
+  EXPECT_NE(second.bytes().data(), first);
+
+  view = {};
+  EXPECT_NE(Tensor{type}.bytes().data(), first);
+  EXPECT_NE(pool->make({ElementType::int32, {5, 8}}).bytes().data(), first);
+  const Tensor third = pool->make(type);
+  EXPECT_EQ(third.bytes().data(), first);
+
+  pool.reset();
+  std::ranges::fill(third.values<std::int32_t>(), 7);
+  EXPECT_THAT(third.values<std::int32_t>(), testing::Each(7));
 }
 
 }  // namespace

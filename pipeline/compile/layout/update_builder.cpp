@@ -33,9 +33,8 @@ void UpdateBuilder::launch(int task, const kernels::Primitive& primitive, const 
 
 void UpdateBuilder::clear(int stage, std::span<const Run> runs) {
   const int task = add_task(stage, {});
-  const Run zero = literal(task, 0);
-  for (const Run& run : runs)
-    launch(task, kernels::Cast{}, {{zero.location, zero.element, run.count, 0}}, run);
+  const Location zero = literal(task, 0).location;  // Its bytes are 0 in any type, so nothing is converted.
+  for (const Run& run : runs) launch(task, kernels::Cast{}, {{zero, run.element, run.count, 0}}, run);
 }
 
 }  // namespace troupe::pipeline
