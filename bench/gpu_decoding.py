@@ -75,9 +75,11 @@ class Llama(nn.Module):
         angles = torch.arange(options.prompt + options.tokens)[:, None] * frequencies
         self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
 
-    def forward(
-        self, tokens: torch.Tensor, caches: torch.Tensor | None = None, start: int = 0
-    ) -> torch.Tensor:
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """It has no further arguments, since the exporter would make inputs of them."""
+        return self.logits(tokens, None, 0)
+
+    def logits(self, tokens: torch.Tensor, caches: torch.Tensor | None, start: int) -> torch.Tensor:
         x, end = self.words(tokens), start + tokens.shape[1]
         for layer, block in enumerate(self.blocks):
             x = block(
@@ -91,7 +93,7 @@ def time_pytorch(model: Llama, prompts: torch.Tensor, options: argparse.Namespac
     caches = model.cos.new_zeros(options.layers, 2, len(prompts), heads, len(model.cos), HEAD_SIZE)
     begun, tokens, start = time.perf_counter(), prompts, 0
     for _ in range(options.tokens):
-        tokens, start = model(tokens, caches, start).argmax(-1), start + tokens.shape[1]
+        tokens, start = model.logits(tokens, caches, start).argmax(-1), start + tokens.shape[1]
         tokens.tolist()  # As for troupe, each token reaches the host.
     return time.perf_counter() - begun
 
