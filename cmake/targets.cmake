@@ -8,8 +8,6 @@ if(TROUPE_SANITIZER)
   add_link_options(-fsanitize=${TROUPE_SANITIZER})
   # GCC warns that ThreadSanitizer does not see Asio's fences. It sees the locks around them, which is enough.
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
-  # AddressSanitizer's checks compile a tenth faster as calls than in line.
-  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=asan-instrumentation-with-call-threshold=0>)
 endif()
 
 # troupe_library(NAME [FOLDERS subfolder...] [PUBLIC library...] [PRIVATE library...])
