@@ -139,12 +139,7 @@ std::shared_ptr<Invocation> make_request_invocation(Request request,
 
 OutputSinks open_into(Tensors& outputs, const io::TensorTypes& types) {
   OutputSinks sinks;
-  for (const auto& [name, type] : types) {
-    sinks[name] = [bytes = (outputs[name] = Tensor{type}).bytes()](std::size_t offset,
-                                                                   std::span<const std::byte> part) {
-      copy_bytes(part, bytes.subspan(offset));
-    };
-  }
+  for (const auto& [name, type] : types) sinks[name] = io::sink_into(outputs[name] = Tensor{type});
   return sinks;
 }
 
