@@ -4,10 +4,10 @@
 #include <cstdio>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "io/checksum.h"
 #include "io/npy.h"
 #include "io/npz.h"
 #include "io/sources.h"
@@ -16,9 +16,10 @@ namespace troupe::io {
 namespace {
 
 struct ZipArchive {
+  std::shared_ptr<const InputFile> file;
   std::unique_ptr<zip_t, void (*)(zip_t*)> handle{nullptr, zip_discard};
-  std::size_t size = 0;
-  std::mutex mutex;  ///< libzip's members share their archive's file position.
+  std::FILE* stream = nullptr;  ///< The handle's.
+  std::mutex mutex;             ///< libzip's members share their archive's file position.
 };
 
 struct ZipMember {
@@ -30,10 +31,10 @@ struct ZipMember {
 /// An open member. Any thread may use it.
 class ZipCursor : Immovable {
  public:
-  explicit ZipCursor(ZipMember member, zip_flags_t flags = 0) : member_(std::move(member)) {
+  explicit ZipCursor(ZipMember member) : member_(std::move(member)) {
     const std::lock_guard lock{member_.archive->mutex};
     zip_t* archive = member_.archive->handle.get();
-    file_ = zip_fopen_index(archive, member_.facts.index, flags);
+    file_ = zip_fopen_index(archive, member_.facts.index, 0);
     if (file_ == nullptr) refuse("{} cannot be read: {}", member_.origin, zip_strerror(archive));
   }
 
@@ -47,11 +48,12 @@ class ZipCursor : Immovable {
     fill(part);
   }
 
-  /// Only for a member that is not compressed.
-  void read_at(std::size_t offset, std::span<std::byte> part) {
+  /// Where a member that is not compressed starts in the file, which libzip shows only by reading there.
+  std::size_t find_start() && {
     const std::lock_guard lock{member_.archive->mutex};
-    if (zip_fseek(file_, static_cast<zip_int64_t>(offset), SEEK_SET) != 0) damaged();
-    fill(part);
+    std::byte first{};
+    fill({&first, 1});
+    return ::ftello(member_.archive->stream) - 1;
   }
 
   /// libzip compares the checksum when a read meets the end.
@@ -76,21 +78,23 @@ class ZipCursor : Immovable {
   zip_file_t* file_ = nullptr;
 };
 
-/// Passes over the whole member once, after which any part of it costs one read.
-memory::ByteSource verified_contents(const ZipMember& member) {
-  const bool compressed = member.facts.comp_method != ZIP_CM_STORE;
-  const auto inflated = compressed ? std::make_shared<const ScratchFile>() : nullptr;
+memory::ByteSource inflated_contents(const ZipMember& member) {
+  const auto inflated = std::make_shared<const ScratchFile>();
   ZipCursor cursor{member};
-  std::vector<std::byte> chunk;
-  for (std::size_t offset = 0; offset < member.facts.size; offset += chunk.size()) {
-    chunk.resize(std::min(chunk_bytes, member.facts.size - offset));
-    cursor.read_next(chunk);
-    if (compressed) inflated->write(offset, chunk);
-  }
+  copy_in_chunks(
+      member.facts.size, [&](std::size_t /*offset*/, std::span<std::byte> chunk) { cursor.read_next(chunk); },
+      std::bind_front(&ScratchFile::write, inflated));
   cursor.expect_end();
-  if (compressed) return file_source(inflated);
-  // ZIP_FL_COMPRESSED asks for the bytes as they lie, with no second checksum.
-  return std::bind_front(&ZipCursor::read_at, std::make_shared<ZipCursor>(member, ZIP_FL_COMPRESSED));
+  return file_source(inflated);
+}
+
+/// Passes over the whole member once, after which any part of it costs one read, and threads need no turns.
+memory::ByteSource verified_contents(const ZipMember& member) {
+  if (member.facts.comp_method != ZIP_CM_STORE) return inflated_contents(member);
+  StoredTensor contents{{ElementType::uint8, {static_cast<std::int64_t>(member.facts.size)}},
+                        file_source(member.archive->file, ZipCursor{member}.find_start())};
+  if (checksum_of(contents) != member.facts.crc) refuse("{} is damaged: CRC error", member.origin);
+  return std::move(contents.read);
 }
 
 /// Keeps a few damaged bytes from asking for terabytes of memory.
@@ -102,7 +106,7 @@ void check_listed_size(const ZipMember& member) {
   }
   constexpr std::size_t deflate_ratio_max = 1032;
   const std::size_t ratio_max = facts.comp_method == ZIP_CM_STORE ? 1 : deflate_ratio_max;
-  if (facts.comp_size > member.archive->size || facts.size / ratio_max > facts.comp_size) {
+  if (facts.comp_size > member.archive->file->size() || facts.size / ratio_max > facts.comp_size) {
     refuse("{} is damaged: the archive is too small for the {} bytes that it lists", member.origin,
            facts.size);
   }
@@ -130,22 +134,30 @@ StoredTensor open_member(const ZipMember& member) {
   refuse("{} is truncated or damaged: {}", name, cause);
 }
 
+std::shared_ptr<ZipArchive> open_archive(const std::filesystem::path& path) {
+  auto archive = std::make_shared<ZipArchive>();
+  archive->file = std::make_shared<const InputFile>(path);
+  archive->stream = std::fopen(path.c_str(), "rbe");
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t* source = zip_source_filep_create(archive->stream, 0, 0, &error);
+  archive->handle.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
+  if (!archive->handle) zip_source_free(source);
+  if (!archive->handle || archive->file->size() == 0)
+    refuse_archive(*archive->file, zip_error_code_zip(&error));
+  return archive;
+}
+
 }  // namespace
 
 Catalog open_npz(const std::filesystem::path& path) {
-  const InputFile file{path};
-  const auto archive = std::make_shared<ZipArchive>();
-  archive->size = file.size();
-  int code = ZIP_ER_OK;
-  archive->handle.reset(zip_open(path.c_str(), ZIP_RDONLY, &code));
-  if (!archive->handle || file.size() == 0) refuse_archive(file, code);
-
+  const std::shared_ptr<ZipArchive> archive = open_archive(path);
   const std::string source = quote(path.string());
   Catalog catalog;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive->handle.get(), 0); ++index) {
     ZipMember member{archive};
     if (zip_stat_index(archive->handle.get(), index, 0, &member.facts) != 0)
-      refuse_archive(file, ZIP_ER_INCONS);
+      refuse_archive(*archive->file, ZIP_ER_INCONS);
     constexpr std::string_view suffix = ".npy";
     std::string name = member.facts.name;
     if (name.ends_with("/data.pkl")) {

@@ -1,11 +1,15 @@
 #include "pipeline/train/batches.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <utility>
 #include <vector>
 
 #include "base/errors.h"
+#include "base/shapes.h"
 #include "base/text.h"
+#include "memory/host_resources.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -38,6 +42,16 @@ struct RowRun {
   std::int64_t first = 0;
   std::int64_t count = 0;
 };
+
+constexpr Bytes part_size = 256_KiB;
+
+/// One reader could not feed several GPUs, and would hold up the one host device whose core it shares.
+int reader_count(Bytes batch) {
+  constexpr Bytes worth_a_thread = 2_MiB;
+  constexpr std::size_t readers_max = 8;
+  const std::size_t wanted = std::min(batch.count() / worth_a_thread.count(), readers_max);
+  return wanted > 1 ? std::min(static_cast<int>(wanted), memory::usable_cores()) : 1;
+}
 
 }  // namespace
 
@@ -74,29 +88,44 @@ void Batches::seek(std::int64_t position) {
   position_ = position;
 }
 
-Tensors Batches::next() {
+Tensors Batches::next(const Inspector& inspect) {
   Tensors batch;
-  for (const auto& [name, type] : types()) batch.emplace(name, pool_.make(type));
-  read(position_, batch);
+  Bytes size;
+  for (const auto& [name, type] : types()) {
+    batch.emplace(name, pool_.make(type));
+    size += type.bytes();
+  }
+  const auto rows_in_part =
+      divide_up(order_.batch_size, static_cast<std::int64_t>(size.count() / part_size.count() + 1));
+  std::atomic<std::int64_t> taken = 0;
+  const auto read_parts = [&] {
+    for (std::int64_t first = 0; (first = taken.fetch_add(rows_in_part)) < order_.batch_size;)
+      read_rows(batch, first, std::min(rows_in_part, order_.batch_size - first), inspect);
+  };
+  std::vector<std::future<void>> helpers(reader_count(size) - 1);
+  for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, read_parts);
+  read_parts();
+  for (std::future<void>& helper : helpers) helper.get();
   position_ += order_.batch_size;
   return batch;
 }
 
-void Batches::read(std::int64_t position, const Tensors& batch) const {
+void Batches::read_rows(const Tensors& batch, std::int64_t first, std::int64_t count,
+                        const Inspector& inspect) const {
   std::vector<RowRun> runs;
-  for (std::int64_t index = 0; index < order_.batch_size; ++index) {
-    const std::int64_t row = row_at(position + index);
+  for (std::int64_t index = first; index < first + count; ++index) {
+    const std::int64_t row = row_at(position_ + index);
     if (runs.empty() || runs.back().first + runs.back().count != row) runs.push_back({.first = row});
     ++runs.back().count;
   }
   for (const auto& [name, tensor] : data_) {
     const std::size_t row_bytes = tensor.type.bytes().count() / rows_;
-    std::span<std::byte> rest = batch.at(name).bytes();
-    ensure(rest.size() == row_bytes * order_.batch_size, "a batch has the size of its type");
-    for (const RowRun& run : runs) {
+    const Tensor part = batch.at(name).rows(first, count);
+    for (std::span<std::byte> rest = part.bytes(); const RowRun& run : runs) {
       tensor.read(run.first * row_bytes, rest.first(run.count * row_bytes));
       rest = rest.subspan(run.count * row_bytes);
     }
+    if (inspect) inspect(part);
   }
 }
 

@@ -36,16 +36,20 @@ class Batches {
   std::int64_t position() const { return position_; }
   void seek(std::int64_t position);
 
-  /// Reads the batch at `position()` into new tensors, and moves on.
-  Tensors next();
+  /// Is shown some rows of one tensor that have just been read, and so are in the cache. Several threads may
+  /// call it at once.
+  using Inspector = std::function<void(const Tensor& rows)>;
 
-  /// Reads the batch at any position into tensors of `types()`. Any thread may call it.
-  void read(std::int64_t position, const Tensors& batch) const;
+  /// Reads the batch at `position()` into new tensors, and moves on.
+  Tensors next(const Inspector& inspect = {});
 
   /// The row of the data that stands at a position.
   std::int64_t row_at(std::int64_t position) const;
 
  private:
+  void read_rows(const Tensors& batch, std::int64_t first, std::int64_t count,
+                 const Inspector& inspect) const;
+
   io::StoredTensors data_;
   BatchOrder order_;
   std::int64_t rows_;

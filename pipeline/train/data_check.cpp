@@ -82,18 +82,19 @@ DataCheck::DataCheck(const graph::Graph& graph, const Objective& objective, cons
 }
 
 void DataCheck::check(const Examples& examples, std::int64_t first, std::int64_t count,
-                      const RowNumber& number) const {
-  check_floats(examples, first, count, number);
+                      const RowNumber& number, Rows rows) const {
+  check_floats(examples, first, count, number, rows);
   for (std::int64_t row = first; row + rows_ <= first + count; row += rows_)
     check_indices(examples, row, number);
 }
 
 void DataCheck::check_floats(const Examples& examples, std::int64_t first, std::int64_t count,
-                             const RowNumber& number) const {
+                             const RowNumber& number, Rows rows) const {
   constexpr std::size_t part_bytes = 1 << 17;
   for (const auto& [name, must_be_finite] : must_be_finite_) {
     const io::StoredTensor& tensor = examples.tensors.at(name);
     const bool has_rows = examples.batch.has(name);
+    if (has_rows && rows == Rows::finite) continue;
     const std::size_t row_bytes = tensor.type.bytes().count() / (has_rows ? examples.batch.rows : 1);
     const auto part_rows = static_cast<std::int64_t>(part_bytes / (row_bytes + 1) + 1);
     const std::int64_t end = first + (has_rows ? count : 1);
@@ -127,6 +128,11 @@ void DataCheck::check_indices(const Examples& examples, std::int64_t first, cons
     place = fmt::format("the batch that starts with row {} of {}", number(first), place);
   }
   throw BadData{fmt::format("in {}, {}", place, finding->problem)};
+}
+
+bool is_finite(const Tensor& tensor) {
+  const ElementType element = tensor.type().element;
+  return !is_floating(element) || !find_bad_float(tensor.bytes(), element, /*must_be_finite=*/true);
 }
 
 void check_evaluation_data(const Objective& objective, const Examples& examples,

@@ -99,8 +99,9 @@ Examples TrainingJob::examples_of(const io::StoredTensors& data) const {
   return config_.examples_of(*model_, data, problem().objective.loss());
 }
 
-void TrainingJob::check_batch(const Examples& batch, const DataCheck::RowNumber& number) {
-  shape_of(batch)->check.check(batch, 0, batch.batch.rows, number);
+void TrainingJob::check_batch(const Examples& batch, const DataCheck::RowNumber& number,
+                              DataCheck::Rows rows) {
+  shape_of(batch)->check.check(batch, 0, batch.batch.rows, number, rows);
 }
 
 std::shared_ptr<const TrainingJob::BatchShape> TrainingJob::shape_of(const Examples& batch) {

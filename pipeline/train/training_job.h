@@ -50,7 +50,8 @@ class TrainingJob : Immovable {
   Examples examples_of(const io::StoredTensors& data) const;
 
   /// Throws BadData, naming the row, for a batch that would spoil the weights.
-  void check_batch(const Examples& batch, const DataCheck::RowNumber& number = std::identity{});
+  void check_batch(const Examples& batch, const DataCheck::RowNumber& number = std::identity{},
+                   DataCheck::Rows rows = DataCheck::Rows::unseen);
 
   /// Starts the next step, on a batch of any shape that fits. `step_count` is the whole job's, if it is
   /// known. The batch is kept for a recovery, unless `redraw` can give it again.

@@ -1,5 +1,6 @@
 #include "pipeline/train/training_loop.h"
 
+#include <atomic>
 #include <cmath>
 
 #include "base/log.h"
@@ -133,11 +134,14 @@ Examples TrainingLoop::next_batch(Batches& batches) {
   const std::int64_t position = batches.position();
   Examples batch = examples();
   batch.batch.rows = batch_size();
-  Tensors rows = batches.next();
+  std::atomic known = DataCheck::Rows::finite;
+  Tensors rows = batches.next([&](const Tensor& part) {
+    if (!is_finite(part)) known = DataCheck::Rows::unseen;
+  });
   if (trimmer_) trimmer_->trim(rows);
   for (const auto& [name, tensor] : rows)
     (batch.tensors[name] = io::kept(tensor)).origin = examples().tensors.at(name).origin;
-  job_.check_batch(batch, [&](std::int64_t row) { return batches.row_at(position + row); });
+  job_.check_batch(batch, [&](std::int64_t row) { return batches.row_at(position + row); }, known);
   return batch;
 }
 

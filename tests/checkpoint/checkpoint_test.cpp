@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <map>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -66,6 +68,27 @@ TEST(Batches, GiveEachRowOnceAnEpochFromAnyPosition) {
   }
   EXPECT_EQ(Numbers(seen.begin(), seen.begin() + 10), epoch_order(10, 3, 0));
   EXPECT_EQ(Numbers(seen.begin() + 10, seen.end()), epoch_order(10, 3, 1));
+}
+
+TEST(Batches, ThatAreLargeComeInOrderAndAreInspectedOnce) {
+  constexpr std::int64_t rows = 1001;
+  constexpr std::int64_t width = 1024;
+  Numbers elements(rows * width);
+  std::iota(elements.begin(), elements.end(), 0);
+  io::StoredTensor stored = io::stored(Tensor::of({rows, width}, elements));
+  Batches batches{{{"x", stored}}, {.batch_size = rows, .seed = 3}};
+  std::atomic<std::int64_t> inspected = 0;
+  const Tensor batch = batches.next([&](const Tensor& part) { inspected += part.shape()[0]; }).at("x");
+  EXPECT_EQ(inspected, rows);
+  for (auto row = batch.values<std::int64_t>(); const std::int64_t number : epoch_order(rows, 3, 0)) {
+    ASSERT_TRUE(std::ranges::equal(row.first(width), std::span{elements}.subspan(number * width, width)));
+    row = row.subspan(width);
+  }
+
+  stored.read = [](std::size_t offset, std::span<std::byte> /*part*/) {
+    if (offset == 500 * width * sizeof(std::int64_t)) refuse("row 500 is damaged");
+  };
+  EXPECT_REFUSAL("row 500", Batches({{"x", stored}}, {.batch_size = rows}).next());
 }
 
 TEST(Batches, RefuseDataWithoutCommonRows) {
