@@ -182,7 +182,8 @@ Graph differentiate(Graph graph, const std::vector<bool>& trainable) {
   graph = merge_repeats(BackwardPass{merge_repeats(std::move(graph)), trainable}.run());
   for (const auto rule : {simplify, absorb_addend}) {
     graph = Rewriter::apply(std::move(graph), [&](Rewriter& rewriter, Value old) {
-      return old.node().backward ? rule(rewriter, old) : std::nullopt;
+      // The loss's square has stayed a power until now, since that has the shorter derivative.
+      return old.node().backward || is(old, BinaryFunction::power) ? rule(rewriter, old) : std::nullopt;
     });
   }
   return keep_attention_statistics(std::move(graph));

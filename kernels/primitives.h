@@ -140,6 +140,7 @@ struct Scatter {
 struct Reduce {
   Reduction reduction = Reduction::sum;
   Axes axes;
+  bool squares = false;  ///< Folds x * x, of floats. No graph has this: the compiler joins it.
 };
 
 /// (x) gives the int64 position of the minimum or maximum along `axis`, which keeps size 1.

@@ -178,13 +178,13 @@ class CaseMaker {
         .overwritten = 0;
   }
 
-  void add_reduce(Reduction reduction, Sample x, const Axes& axes) {
+  void add_reduce(Reduction reduction, Sample x, const Axes& axes, bool squares = false) {
     TensorType output{x.operand.element, x.operand.shape};
     double length = 1;
     for (const std::int64_t axis : axes) length *= static_cast<double>(std::exchange(output.shape[axis], 1));
-    const std::string name = fmt::format("Reduce {} of {}", reduction_names[static_cast<int>(reduction)],
-                                         to_string(x.operand.shape));
-    add(name, Reduce{reduction, axes}, {std::move(x)}, output,
+    const std::string name = fmt::format("Reduce {} of {}{}", reduction_names[static_cast<int>(reduction)],
+                                         squares ? "the squares of " : "", to_string(x.operand.shape));
+    add(name, Reduce{reduction, axes, squares}, {std::move(x)}, output,
         reduction <= Reduction::product ? std::optional{std::sqrt(length)} : std::nullopt);
   }
 
@@ -385,6 +385,8 @@ class CaseMaker {
       }
       for (const Axes& axes : {Axes{0, 1}, {0}, {2}, {1, 2}, {0, 1, 2}})
         add_reduce(Reduction::sum, dense(element, shape), axes);
+      for (const Axes& axes : {Axes{0, 1}, {0, 1, 2}})
+        add_reduce(Reduction::sum, dense(element, shape, {-0.5, 0.5}), axes, /*squares=*/true);
       add_rows(element, {131, 132});
       add_updates(element, 20011);
     }

@@ -142,6 +142,7 @@ class ReduceKernel final : public TunedKernel {
   ReduceKernel(const Call& call, const Reduce& reduce, Threads threads)
       : TunedKernel(threads),
         reduction_(reduce.reduction),
+        squares_(reduce.squares),
         element_(call.output.element),
         by_columns_(has_columns(call.inputs[0], call.output.shape)),
         reader_(regroup(call.inputs[0], reduce.axes, by_columns_)),
@@ -167,12 +168,19 @@ class ReduceKernel final : public TunedKernel {
  private:
   float identity() const { return portable::identity_of<float>(reduction_, element_); }
 
+  const float* terms(std::byte* data, std::int64_t first, std::int64_t count, float* buffer) const {
+    const float* run = reader_.read(vectors_, data, first, count, buffer);
+    if (!squares_) return run;
+    vectors_.binary(BinaryFunction::multiply, run, run, count, buffer);
+    return buffer;
+  }
+
   float fold_row(std::byte* data, std::int64_t row) const {
     alignas(64) float buffer[run_length];
     double total = identity();
     for (std::int64_t first = 0; first < length_; first += run_length) {
       const std::int64_t count = std::min(run_length, length_ - first);
-      const float* run = reader_.read(vectors_, data, row * length_ + first, count, buffer);
+      const float* run = terms(data, row * length_ + first, count, buffer);
       total = portable::combine<double>(reduction_, total, vectors_.fold(reduction_, run, count));
     }
     return static_cast<float>(total);
@@ -187,7 +195,7 @@ class ReduceKernel final : public TunedKernel {
     for (std::int64_t start = 0; start < length_; start += block) {
       std::fill_n(parts, count, identity());
       for (std::int64_t row = start; row < std::min(start + block, length_); ++row) {
-        const float* run = reader_.read(vectors_, data, row * results_ + first, count, buffer);
+        const float* run = terms(data, row * results_ + first, count, buffer);
         vectors_.binary(function_of(reduction_), parts, run, count, parts);
       }
       vectors_.binary(function_of(reduction_), totals, parts, count, totals);
@@ -195,6 +203,7 @@ class ReduceKernel final : public TunedKernel {
   }
 
   Reduction reduction_;
+  bool squares_;
   ElementType element_;
   bool by_columns_;
   Reader reader_;

@@ -19,6 +19,7 @@ struct ReduceWork {
   std::int64_t results;
   std::int64_t length;
   std::int64_t chunk_length;
+  bool squares;
 
   template <class T, int Size = 1, class Team>
   TROUPE_HOST_DEVICE void row(const Team& team, const Buffers& buffers, std::int64_t index) const {
@@ -28,7 +29,8 @@ struct ReduceWork {
     const std::int64_t first = chunk * chunk_length;
     const auto values_at = [&](std::int64_t i) -> Values {
       const Strip strip{buffers.inputs[0], from, start + folded(first + i)[0]};
-      return Tile<T, Size, 1>([&](int) { return strip; })[0];
+      const Values values = Tile<T, Size, 1>([&](int) { return strip; })[0];
+      return squares ? Values::from([&](int lane) { return times(values[lane], values[lane]); }) : values;
     };
     const Values total =
         team.fold(smaller(chunk_length, length - first),

@@ -31,10 +31,11 @@ struct Folding {
   std::int64_t length = 0;
   bool by_teams = false;
   bool is_wide = false;
+  bool squares;
   std::int64_t chunk_length = 0;
   std::int64_t chunks = 1;
 
-  Folding(const Operand& x, const Reduce& reduce, Width width) {
+  Folding(const Operand& x, const Reduce& reduce, Width width) : squares(reduce.squares) {
     for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
       Layout& side = std::ranges::count(reduce.axes, static_cast<std::int64_t>(axis)) > 0 ? folded : kept;
       side.shape.push_back(x.shape[axis]);
@@ -551,7 +552,8 @@ class Planner {
                           {folding.folded.shape, folding.folded.strides},
                           folding.results,
                           folding.length,
-                          folding.chunk_length};
+                          folding.chunk_length,
+                          folding.squares};
     return add_items(folding.by_teams ? AnyWork{work} : AnyWork{Alone<ReduceWork>{work}},
                      folding.results * folding.chunks, folding.is_wide, folding.chunk_length);
   }

@@ -106,7 +106,7 @@ class Reference {
     for_each(shape_of(0), [&](const Shape& from) {
       Shape to = from;
       for (const std::int64_t axis : reduce.axes) to[axis] = 0;
-      fold(reduce.reduction, output(to), read(0, from));
+      fold(reduce.reduction, output(to), read(0, from) * (reduce.squares ? read(0, from) : 1));
     });
   }
 

@@ -54,6 +54,24 @@ TEST(Chains, GiveTheBitsOfTheirCallsInFewerPasses) {
   }
 }
 
+TEST(Squares, JoinTheirSumAndChangeNoBit) {
+  std::mt19937_64 random{4};
+  const Tensor input = graph::random_tensor({ElementType::float32, {37, 37}}, random, -3, 3);
+  const auto expect_calls = [&](std::size_t calls, const std::function<graph::Value(graph::Value)>& formula) {
+    graph::Builder builder;
+    builder.graph().outputs = {{"y", formula(builder.input("x", input.type())).index()}};
+    const graph::Graph graph = std::move(builder).finish();
+    const Dataflow flow = make_dataflow(graph);
+    EXPECT_EQ(flow.operations.size(), calls);
+    const Tensor expected = graph::Interpreter{graph, {{"x", input}}}.outputs().at("y");
+    const Tensor actual = result_of(flow, input);
+    EXPECT_TRUE(std::ranges::equal(actual.bytes(), expected.bytes()));
+  };
+  for (const Axes& axes : {Axes{0}, {1}, {0, 1}}) expect_calls(1, [&](auto x) { return sum(x * x, axes); });
+  expect_calls(2, [](auto x) { return sum(x * swap_axes(x, 0, 1), {1}); });
+  expect_calls(2, [](auto x) { return sum(slice(x, 0, 0, 9) * slice(x, 0, 1, 9), {1}); });
+}
+
 TEST(Fusion, TrainsATransformerWithoutScoresAndOverwritesItsLogits) {
   const TestJob job = TestJob::gpt({.layers = 2}, 4);
   const TrainingPlan plan = job.plan(job.choices({1_GiB}, "1f1b", 2));

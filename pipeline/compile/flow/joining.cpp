@@ -85,6 +85,19 @@ bool extend(const Dataflow& flow, Dataflow::Operation& writer, const Dataflow::O
   return true;
 }
 
+std::optional<kernels::Operand> reshaped(const kernels::Operand& operand, const Shape& shape) {
+  const auto layout = graph::view_layout({graph::Reshape{}, {}, {operand.element, shape}}, {operand});
+  return layout ? std::optional{layout->operand} : std::nullopt;
+}
+
+bool is_square(const Dataflow::Operation& operation) {
+  const auto* binary = std::get_if<kernels::Binary>(&operation.call.primitive);
+  return binary != nullptr && binary->function == kernels::BinaryFunction::multiply &&
+         operation.inputs[0].buffer == operation.inputs[1].buffer &&
+         operation.inputs[0].offset == operation.inputs[1].offset &&
+         operation.call.inputs[0].strides == operation.call.inputs[1].strides;
+}
+
 class ChainJoiner {
  public:
   explicit ChainJoiner(Dataflow flow)
@@ -95,6 +108,7 @@ class ChainJoiner {
       Operation& reader = flow_.operations[index];
       if (reader.cost.matrix_operations > 0) last_product_ = index;
       if (flow_.state(reader.output) != nullptr) continue;
+      absorb_square(reader);
       for (std::size_t position = reader.inputs.size(); position > 0 && !absorb(reader, position - 1);)
         --position;
     }
@@ -129,6 +143,23 @@ class ChainJoiner {
     return true;
   }
 
+  void absorb_square(Operation& reader) {
+    auto* reduce = std::get_if<kernels::Reduce>(&reader.call.primitive);
+    if (reduce == nullptr || reader.call.output.element != ElementType::float32) return;
+    const Operation* writer = flow_.producer(reader.inputs[0].buffer);
+    if (writer == nullptr || !is_square(*writer) || readers_[writer->output] != 1 ||
+        !reads_whole(flow_, reader, 0) || !may_wait(*writer, reader)) {
+      return;
+    }
+    const std::optional<kernels::Operand> root =
+        reshaped(writer->call.inputs[0], reader.call.inputs[0].shape);
+    if (!root) return;
+    reduce->squares = true;
+    reader.call.inputs = {*root};
+    reader.inputs = {writer->inputs[0]};
+    is_absorbed_[flow_.index_of(*writer)] = true;
+  }
+
   /// The start of a chain that gives `output`, with room for another link.
   static std::optional<kernels::Call> as_chain(const kernels::Call& call, const TensorType& output) {
     kernels::Chain chain;
@@ -137,10 +168,9 @@ class ChainJoiner {
     if (chain.links.empty() || chain.links.size() == kernels::Chain::links_max) return std::nullopt;
     kernels::Call started{std::move(chain), {}, output};
     for (const kernels::Operand& input : call.inputs) {
-      const auto reshaped =
-          graph::view_layout({graph::Reshape{}, {}, {input.element, output.shape}}, {input});
-      if (!reshaped) return std::nullopt;
-      started.inputs.push_back(reshaped->operand);
+      const std::optional<kernels::Operand> operand = reshaped(input, output.shape);
+      if (!operand) return std::nullopt;
+      started.inputs.push_back(*operand);
     }
     return started;
   }

@@ -10,7 +10,8 @@ namespace troupe::pipeline {
 Dataflow join_epilogues(Dataflow flow);
 
 /// Makes an elementwise call part of the one call that reads its result, so that the result is never stored.
-/// A Chain rounds as its calls did, so this changes no bit, and probes may keep any of them apart.
+/// A Chain rounds as its calls did, so this changes no bit, and probes may keep any of them apart. A square
+/// likewise joins the Reduce that reads it, which changes no bit on host devices.
 Dataflow join_chains(Dataflow flow);
 
 }  // namespace troupe::pipeline
