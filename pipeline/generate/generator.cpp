@@ -127,12 +127,21 @@ PlanSummary make_plan(const Model& model, const PipelineOptions& options, const 
   const pipeline::GenerationJob::Setup setup = setup_of(context, limits);
   const pipeline::GenerationPlanner planner{setup.model, setup.options, setup.limits,
                                             setup.need,  setup.hints,   has_weights(*setup.model)};
+  std::optional<pipeline::GenerationPlan> plan;
   const auto make = [&] {
-    const pipeline::GenerationPlan plan = planner.plan(memory::resolve_devices(setup.options.devices, false));
-    context.planner_io.write(context.options, plan.fit.plan, plan.largest(), *plan.deployment);
-    return pipeline::generation_report(*context.model, plan, limits);
+    plan = planner.plan(memory::resolve_devices(setup.options.devices, false));
+    context.planner_io.write(context.options, plan->fit.plan, plan->largest(), *plan->deployment);
+    return pipeline::generation_report(*context.model, *plan, limits);
   };
-  return plan_with_advice(context, make, {});
+  const auto with_replicas = [&](int replicas) {
+    if (!plan) refuse("copies of a pipeline need more memory than it does");
+    return planner.with_replicas(*plan, replicas);
+  };
+  const auto tokens_per_second = [&](const pipeline::Fit& fit) {
+    return planner.predict_tokens_per_second(fit.plan, plan->shapes.largest().tokens);
+  };
+  return plan_with_advice(context, make,
+                          {.with_replicas = with_replicas, .unit = "tokens/s", .figure = tokens_per_second});
 }
 
 }  // namespace troupe

@@ -28,16 +28,18 @@ std::vector<Fit> with_more_replicas(const JobContext& context, const PlanAdvisor
   return fits;
 }
 
-std::string comparison_of(const Fit& single, std::vector<Fit> others) {
+std::string comparison_of(const Fit& single, std::vector<Fit> others, const PlanAdvisor& advisor) {
   if (others.empty()) return "";
   others.insert(others.begin(), single);
   Table table{"rrrr"};
-  table.add({"replicas", "devices each", "fullest device", "seconds"});
+  table.add({"replicas", "devices each", "fullest device", std::string{advisor.unit}});
   for (const Fit& fit : others) {
     const int replicas = fit.plan.replica_count();
+    const double figure = fit.fits() ? advisor.figure(fit) : 0;
     table.add({std::to_string(replicas), std::to_string(fit.plan.devices.size() / replicas),
                fmt::format("{:.0f}%", 100 * fit.load()),
-               fit.fits() ? fmt::format("{:.3g}", fit.seconds) : "does not fit"});
+               fit.fits() ? fmt::format(fmt::runtime(figure < 100 ? "{:.3g}" : "{:.0f}"), figure)
+                          : "does not fit"});
   }
   return "\nWith --replicas:\n" + table.text();
 }
@@ -49,7 +51,7 @@ PlanSummary plan_with_advice(JobContext& context, const std::function<Report()>&
   const Report report = plan();
   context.observation_files->write(report);
   PlanSummary summary = context.summary_of(report);
-  summary.text += comparison_of(report.fit, with_more_replicas(context, advisor, report.fit));
+  summary.text += comparison_of(report.fit, with_more_replicas(context, advisor, report.fit), advisor);
   return summary;
 } catch (const PlanDoesNotFit& refusal) {
   const Fit& closest = refusal.closest();

@@ -11,6 +11,10 @@ struct PlanAdvisor {
 
   /// The plan for so many replicas, whether it fits or not. It may throw Refusal.
   std::function<Fit(int replicas)> with_replicas;
+
+  /// What the plans are compared by.
+  std::string_view unit = "seconds";
+  std::function<double(const Fit&)> figure = &Fit::seconds;
 };
 
 /// Writes the report and the page, of the closest plan if `plan` throws PlanDoesNotFit, and then adds the

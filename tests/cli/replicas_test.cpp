@@ -1,5 +1,8 @@
 // Replicas, and planning for machines that are not there.
 
+#include <cstring>
+#include <sstream>
+
 #include "cli/command.h"
 #include "models/tiny_models.h"
 
@@ -81,6 +84,19 @@ TEST_F(Replicated, APlanComparesTheirNumbersOnGpusThatItNames) {
   EXPECT_LT(seconds("h100 --precision tf32"), seconds("h100"));
   EXPECT_LT(seconds("h100"), seconds("t4") / 4);
   expect_exit(2, plan + "h101", "use a100");
+}
+
+TEST_F(Replicated, APlanForGenerationComparesTheirTokens) {
+  const std::string out = troupe("plan gpt.onnx --generate --max-sequences 1 --devices cpu,cpu").out;
+  const std::size_t table = out.find("tokens/s\n");
+  ASSERT_NE(table, std::string::npos) << out;
+  std::istringstream rows{out.substr(table + std::strlen("tokens/s"))};
+  std::string skipped;
+  std::array<double, 2> rates{};
+  for (double& rate : rates) rows >> skipped >> skipped >> skipped >> rate;
+  // One sequence keeps only one stage busy, and each replica has a sequence of its own.
+  EXPECT_GE(rates[1], 1.99 * rates[0]);
+  EXPECT_LT(rates[1], 4 * rates[0]);
 }
 
 TEST_F(Replicated, APlanThatDoesNotFitStillHasItsReportAndItsPage) {
