@@ -1,7 +1,7 @@
 #include "graph/builder.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "base/errors.h"
@@ -15,6 +15,9 @@ constexpr std::int64_t folded_elements_max = 64;
 
 /// Of a tensor that a shape follows from. A few bytes of a model can describe one of any size.
 constexpr std::int64_t computed_elements_max = std::int64_t{1} << 26;
+
+/// A larger step on the way to a value is let go: those to a large batch's mask would fill gigabytes.
+constexpr Bytes kept_bytes_max = 16_MiB;
 
 }  // namespace
 
@@ -78,14 +81,21 @@ Value Builder::enlist(const Node& node) {
 
 Tensor Builder::evaluate(Value value) {
   // No recursion: a chain may be as long as the model.
-  std::set<NodeIndex> missing;
+  std::map<NodeIndex, int> missing;  // With the number of readings that are yet to come.
   for (std::vector<NodeIndex> open{value.index()}; !open.empty();) {
     const NodeIndex index = open.back();
     open.pop_back();
-    if (evaluated_.contains(index) || !missing.insert(index).second) continue;
+    if (evaluated_.contains(index) || missing[index]++ > 0) continue;
     open.insert(open.end(), node(index).inputs.begin(), node(index).inputs.end());
   }
-  for (const NodeIndex index : missing) evaluated_.emplace(index, compute(node(index)));
+  for (const auto& [index, readings] : missing) {
+    evaluated_.emplace(index, compute(node(index)));
+    for (const NodeIndex input : node(index).inputs) {
+      const auto step = missing.find(input);
+      if (step != missing.end() && --step->second == 0 && node(input).type.bytes() > kept_bytes_max)
+        evaluated_.erase(input);
+    }
+  }
   return evaluated_.at(value.index());
 }
 
@@ -103,6 +113,11 @@ Tensor Builder::compute(const Node& node) {
     return contents;
   }
   if (node.as<Opaque>()) refuse("what a custom stage computes cannot decide a shape or a branch");
+
+  if (node.as<Reshape>()) {
+    const auto source = std::make_shared<Tensor>(evaluated_.at(node.inputs[0]));
+    return {node.type, {source, source->bytes().data()}};
+  }
 
   kernels::Call call{node.is_view() ? kernels::Cast{} : *node.as<kernels::Primitive>(), {}, node.type};
   std::vector<std::byte*> addresses;

@@ -31,11 +31,17 @@ std::optional<std::int64_t> MaskReader::diagonal_of(Value mask, std::int64_t que
   const std::optional<Value> small =
       builder_.is_constant(mask) ? compact(mask, mask_depth_max) : std::nullopt;
   if (!small) return std::nullopt;
-  const std::int64_t columns = small->rank() > 0 ? small->size(-1) : 1;
-  const std::int64_t rows = small->rank() > 1 ? small->size(-2) : 1;
-  if (small->count() != rows * columns) return std::nullopt;
+  const auto [entry, is_new] = diagonals_.try_emplace({small->index(), queries, keys});
+  if (is_new) entry->second = read_diagonal(*small, queries, keys);
+  return entry->second;
+}
 
-  const Tensor tensor = builder_.evaluate(cast(*small, ElementType::float32));
+std::optional<std::int64_t> MaskReader::read_diagonal(Value small, std::int64_t queries, std::int64_t keys) {
+  const std::int64_t columns = small.rank() > 0 ? small.size(-1) : 1;
+  const std::int64_t rows = small.rank() > 1 ? small.size(-2) : 1;
+  if (small.count() != rows * columns) return std::nullopt;
+
+  const Tensor tensor = builder_.evaluate(cast(small, ElementType::float32));
   const std::span<const float> terms = tensor.values<float>();
   const auto is_open = [](float term) { return term == 0; };
   if (std::ranges::all_of(terms, is_open)) return keys - 1;

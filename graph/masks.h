@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <vector>
@@ -21,6 +22,8 @@ class MaskReader {
   std::optional<std::int64_t> diagonal_of(Value mask, std::int64_t queries, std::int64_t keys);
 
  private:
+  std::optional<std::int64_t> read_diagonal(Value small, std::int64_t queries, std::int64_t keys);
+
   /// A constant with size 1 along each axis that it does not vary on, unless that would take long to find.
   std::optional<Value> compact(Value x, int depth);
   std::optional<Value> compact_operands(Value x, int depth);
@@ -28,6 +31,7 @@ class MaskReader {
   Builder builder_;
   std::vector<NodeIndex> first_equivalents_;
   std::map<NodeIndex, std::optional<Value>> compacted_;
+  std::map<std::array<std::int64_t, 3>, std::optional<std::int64_t>> diagonals_;  ///< By the arguments.
 };
 
 }  // namespace troupe::graph

@@ -8,6 +8,9 @@ namespace troupe::pipeline {
 /// A training step in a certain number of micro-batches, ready to be laid out under any plan.
 class StepLayout {
  public:
+  /// Beyond this share of a device, `measure` spares itself the finer layout.
+  static constexpr double load_within_reach = 1.6;
+
   /// `choices` outlives it. Throws UnprovedSplit if such micro-batches might change the loss.
   StepLayout(const Objective& objective, const Examples& examples, const Examples* evaluation,
              const TrainingChoices& choices, std::int64_t count);

@@ -135,6 +135,7 @@ class TrainingPlanner {
     if (!best_->fit.fits() || best_->option->split.layout.count() > 1)
       best_->fit = best_->option->fitter.polish(std::move(best_->fit));
     if (fits() && searches_schedule()) search_for_schedule();
+    if (!fits() && best_->fit.load() <= StepLayout::load_within_reach) refuse_training(best_->fit);
     TrainingPlan result = best_->option->split.layout.lay_out(best_->fit.plan);
     if (!result.fit.fits()) refuse_training(result.fit);
     if (stays_whole() && choices_.devices.size() > 1) note_unsplit(obstacle_);

@@ -46,8 +46,13 @@ struct Dataflow {
     std::optional<graph::NodeIndex> node;  ///< Of the graph.
     std::optional<int> probe;              ///< Its place in the notes, if its output is to be looked at.
 
+    /// What its kernel needs on one kind of device, noted since the planner asks for each plan that it tries.
+    std::optional<std::pair<Device, Bytes>> known_workspace;
+
     Bytes workspace_bytes(const Device& device) const {
-      return kernels::workspace_bytes(device, call) + reserve;
+      const bool is_known = known_workspace && known_workspace->first.kind == device.kind &&
+                            known_workspace->first.threads == device.threads;
+      return (is_known ? known_workspace->second : kernels::workspace_bytes(device, call)) + reserve;
     }
   };
 
@@ -70,6 +75,12 @@ struct Dataflow {
   const Operation* producer(BufferIndex buffer) const {
     const auto* computed = std::get_if<Computed>(&buffers[buffer].source);
     return computed != nullptr ? &operations[computed->operation] : nullptr;
+  }
+
+  /// Once the calls are final.
+  void note_workspaces(const Device& device) {
+    for (Operation& operation : operations)
+      operation.known_workspace = {device, kernels::workspace_bytes(device, operation.call)};
   }
 
   int index_of(const Operation& operation) const { return static_cast<int>(&operation - operations.data()); }
