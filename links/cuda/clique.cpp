@@ -27,7 +27,23 @@ struct Member {
   /// Shared with a notification, which an aborted member does not wait for.
   std::shared_ptr<bool> handshakes_done = std::make_shared<bool>(false);
   std::optional<Communicator> communicator;
-  const Link* enqueuing = nullptr;  ///< The link whose message NCCL is still putting on the stream.
+  bool is_enqueuing = false;  ///< NCCL is still putting a group on the stream.
+
+  /// Called with the same messages until it returns true.
+  bool carry(int peer, memory::Stream& stream, const Message& sent, const Message& received) {
+    ensure(phase == Phase::connected, "a GPU transfers only while it is connected");
+    if (!is_enqueuing) {
+      std::vector<Transfer> transfers;
+      transfers.reserve(sent.pieces.size() + received.pieces.size());
+      for (const std::span<std::byte> piece : sent.pieces)
+        transfers.push_back({Direction::send, peer, piece});
+      for (const std::span<std::byte> piece : received.pieces)
+        transfers.push_back({Direction::receive, peer, piece});
+      communicator->enqueue(transfers, stream);
+    }
+    is_enqueuing = !communicator->ready();
+    return !is_enqueuing;
+  }
 };
 
 class NcclLink final : public Link {
@@ -35,29 +51,14 @@ class NcclLink final : public Link {
   NcclLink(Member& sender, Member& receiver) : sender_(sender), receiver_(receiver) {}
 
   bool send(memory::Stream& stream, const Message& message) override {
-    return carry(sender_, Direction::send, receiver_.rank, stream, message);
+    return sender_.carry(receiver_.rank, stream, message, {});
   }
 
   bool receive(memory::Stream& stream, const Message& message) override {
-    return carry(receiver_, Direction::receive, sender_.rank, stream, message);
+    return receiver_.carry(sender_.rank, stream, {}, message);
   }
 
  private:
-  bool carry(Member& member, Direction direction, int peer, memory::Stream& stream, const Message& message) {
-    ensure(member.phase == Member::Phase::connected, "a GPU transfers only while it is connected");
-    if (member.enqueuing == nullptr) {
-      std::vector<Transfer> transfers;
-      transfers.reserve(message.pieces.size());
-      for (const std::span<std::byte> piece : message.pieces) transfers.push_back({direction, peer, piece});
-      member.communicator->enqueue(transfers, stream);
-      member.enqueuing = this;
-    }
-    ensure(member.enqueuing == this, "a GPU's transfers are enqueued one at a time");
-    if (!member.communicator->ready()) return false;
-    member.enqueuing = nullptr;
-    return true;
-  }
-
   Member& sender_;
   Member& receiver_;
 };
@@ -107,6 +108,10 @@ class NcclClique final : public Clique {
   std::unique_ptr<Link> make_link(Route route) override {
     ensure(routes_.contains(route), "a link follows a route of its clique");
     return std::make_unique<NcclLink>(member_of(route.from), member_of(route.to));
+  }
+
+  bool swap(Route outward, memory::Stream& stream, const Message& sent, const Message& received) override {
+    return member_of(outward.from).carry(member_of(outward.to).rank, stream, sent, received);
   }
 
   void check(int gpu) override {

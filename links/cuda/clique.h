@@ -32,6 +32,10 @@ class Clique : Immovable {
   /// Any thread may call this. The link does not outlive the clique.
   virtual std::unique_ptr<Link> make_link(Route route) = 0;
 
+  /// Sends to a peer and receives from it at the same time, as the peer must too. It takes its place among
+  /// the messages of both links, and is called until it returns true.
+  virtual bool swap(Route outward, memory::Stream& stream, const Message& sent, const Message& received) = 0;
+
   /// Throws if the communicator has failed, which a waiting stream would never report.
   virtual void check(int gpu) = 0;
 

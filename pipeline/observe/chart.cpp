@@ -150,9 +150,10 @@ Chart predicted_chart(const Plan& plan, std::span<const SharedProgram> programs)
     const auto [stage, pass, micro_batch] = timed.action;
     const SharedProgram& program = programs[micro_batch];
     double& end = ends[plan.rank_of(stage)] = timed.start;
+    const Speed speed = plan.speed_of(stage);
     for (const int task : program->tasks_of(stage, pass))
       end = add(program, task, micro_batch, end,
-                costs.stages[stage].time_of(program->tasks[task].pass.value_or(pass)));
+                speed.seconds(program->tasks[task].cost) + speed.launch_seconds);
   }
   for (int index = 0; update && index < std::ssize(update->tasks); ++index) {
     const Task& task = update->tasks[index];

@@ -28,6 +28,7 @@ StepLayout::StepLayout(const Objective& objective, const Examples& examples, con
   for (const std::int64_t rows : std::set(rows_.begin(), rows_.end())) {
     flows_[rows] = objective.training_flow(examples, rows);
     choices.hints.inform(flows_[rows], rows, choices.batch_size, choices.devices.front());
+    flows_[rows].note_workspaces(choices.devices.front());
   }
   if (evaluation == nullptr) return;
   if (evaluation->batch.rows % evaluation->batch.fixed_rows.value_or(1) != 0) {
@@ -67,7 +68,6 @@ TrainingPlan StepLayout::lay_out(const Plan& plan) const {
 }
 
 Fit StepLayout::measure(const Plan& plan) const {
-  constexpr double load_within_reach = 1.6;
   Fit coarse = lay_out(plan, Granularity::coarse).fit;
   if (coarse.fits() || coarse.load() > load_within_reach) return coarse;
   Fit fine = lay_out(plan, Granularity::fine).fit;
@@ -113,13 +113,18 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
       state.insert(program->state.begin(), program->state.end());
   };
 
-  const std::vector<SharedProgram> passes = programs_of(flows_, rows_);
-  // A replica that a short batch leaves idle still takes part in the update.
-  const std::vector<SharedProgram> by_replica = transformed(replicas, [&](const Replica& replica) {
-    return replica.plan.schedule.micro_batch_count > 0 ? passes[replica.first_micro_batch]
-                                                       : program_of(flow(), replica);
+  std::vector<SharedProgram> passes = programs_of(flows_, rows_);
+  const std::vector<SharedProgram> last_passes = transformed(replicas, [&](const Replica& replica) {
+    const int count = replica.plan.schedule.micro_batch_count;
+    // A replica that a short batch leaves idle still takes part in the update.
+    if (count == 0) return program_of(flow(), replica);
+    const int last = replica.first_micro_batch + count - 1;
+    if (replicas.size() == 1) return passes[last];
+    if (SharedProgram divided = compile_in_buckets(flows_.at(rows_[last]), replica.plan, granularity))
+      result.programs.push_back(passes[last] = replica.in_whole(std::move(divided)));
+    return passes[last];
   });
-  result.programs.push_back(compile_update(by_replica, choices_.optimizer, plan));
+  result.programs.push_back(compile_update(last_passes, choices_.optimizer, plan));
   result.step = make_round(passes, rows_, plan.schedule, result.programs.back());
   gather_state(result.step_state);
   for (const std::vector<std::int64_t>& rows : evaluation_rows_) {

@@ -6,6 +6,7 @@
 
 #include "pipeline/compile/layout/shards.h"
 #include "pipeline/layouts.h"
+#include "rebalance/ladder.h"
 #include "support/throws.h"
 
 #ifdef TROUPE_CUDA_DOUBLE
@@ -21,9 +22,12 @@ TrainingConfig replicated(std::string_view devices, int replicas) {
   return config;
 }
 
-std::string hosts_list(std::uint64_t count) {
-  return fmt::format("{}", fmt::join(std::vector<std::string>(count, "cpu"), ","));
+std::string hosts_list(std::uint64_t count, const std::string& each = "cpu") {
+  return fmt::format("{}", fmt::join(std::vector(count, each), ","));
 }
+
+/// So small that a random model's gradients fill several buckets.
+const std::string small_host = "cpu@1MiB";
 
 TEST(Replicas, TrainAsOnePipelineDoesAndToTheSameBitsUnderAnyCuts) {
   for (std::uint64_t seed = 0; seed < seed_count(12); ++seed) {
@@ -35,12 +39,34 @@ TEST(Replicas, TrainAsOnePipelineDoesAndToTheSameBitsUnderAnyCuts) {
     const Tensors unsplit = train(model, data, replicated(hosts_list(replicas), replicas));
     EXPECT_LE(difference(unsplit, train(model, data, short_config("cpu"))), 1e-6);
 
-    TrainingConfig config = replicated(hosts_list(2 * replicas), replicas);
+    TrainingConfig config = replicated(hosts_list((seed % 4 == 3 ? 1 : 2) * replicas, small_host), replicas);
     config.choices.schedule = std::string{schedule_kinds()[seed % schedule_kinds().size()]};
-    config.choices.cuts = random_cuts(*model, 1, random);
+    config.choices.recomputation = all_recomputations[random() % 3];
+    if (std::ssize(config.choices.devices) > replicas) config.choices.cuts = random_cuts(*model, 1, random);
     ShuffledRuntime shuffled{seed};
     EXPECT_EQ(difference(train(model, data, config, shuffled.get()), unsplit), 0);
   }
+}
+
+TEST(Replicas, SendMostGradientsBeforeTheirBackwardPassEnds) {
+  TrainingConfig config = replicated(hosts_list(3, "cpu@16MiB"), 3);
+  config.choices.optimizer.clip_norm.reset();
+  const PlannedJob planned{ladder(8, 64), ladder_data(25, 64), config};
+  const GlobalOrder& order = *planned.job.plan().step.global_order;
+  Bytes sent;
+  Bytes sent_early;
+  for (const auto& [part, item] : order.entries) {
+    const Program& program = *order.parts[part].program;
+    if (item.kind == Item::Kind::task) {
+      if (const Task& task = program.tasks[item.index]; task.pass && task.stage == 0) sent_early = sent;
+    } else if (const Transfer& transfer = program.transfers[item.index];
+               transfer.from == 0 && transfer.to != caller &&
+               !program.holds_up_passes(transfer.pieces.front().source)) {
+      sent += transfer.size();
+    }
+  }
+  EXPECT_GE(sent, Bytes{8 * 64 * 64 * sizeof(float) * 5 / 8});
+  EXPECT_GE(sent_early * 5, sent * 4);
 }
 
 TEST(Replicas, ShareTheOptimizersStateAndTakeItAlongWhenTheyMove) {
@@ -133,6 +159,19 @@ TEST(Replicas, OnGpusAgreeWithTheHost) {
     EXPECT_LE(difference(train(model, data, replicated(list, 2)), train(model, data, short_config("cpu"))),
               1e-4);
     if (seed < 4) expect_replicas_serve(seed, list, actors::threads(), 1e-4);
+  }
+}
+
+/// The double runs the streams in a seeded order, so a missing wait between them changes the result.
+TEST(Replicas, OnGpusExchangeBucketsWhileTheyCompute) {
+  const SharedModel model = ladder(3, 256);
+  const Tensors data = ladder_data(25, 256);
+  const Tensors expected = train(model, data, short_config("cpu"));
+  for (const int replicas : {2, 3}) {
+    const cuda_double::Gpus gpus{{.count = replicas, .seed = static_cast<std::uint64_t>(replicas)}};
+    EXPECT_LE(difference(train(model, data, replicated(fmt::format("cuda:0-{}", replicas - 1), replicas)),
+                         expected),
+              1e-4);
   }
 }
 #endif

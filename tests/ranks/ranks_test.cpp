@@ -79,7 +79,7 @@ TEST(AcrossRanks, TrainingAndRebalancingChangeNoBit) {
 TEST(AcrossRanks, ReplicasGiveTheBitsThatTheyDoAsThreads) {
   const SharedModel model = graph::random_model(4);
   const Tensors data = graph::random_batch(4, 25);
-  TrainingConfig config = short_config("cpu,cpu,cpu,cpu");
+  TrainingConfig config = short_config("cpu@1MiB,cpu@1MiB,cpu@1MiB,cpu@1MiB");  // So buckets are small.
   config.choices.replicas = 2;
   EXPECT_EQ(difference(train_on_ranks(model, data, config), train(model, data, config)), 0);
 }

@@ -1,5 +1,7 @@
 #include "pipeline/compile/layout/collective.h"
 
+#include <utility>
+
 #include "pipeline/compile/layout/shards.h"
 
 namespace troupe::pipeline {
@@ -9,6 +11,11 @@ Bytes Collective::message_size(int stage) const {
   const Device& device = builder_.plan().device_of(stage);
   const Bytes affordable{device.capacity.value_or(1_GiB).count() / 256};
   return std::clamp(affordable, 16_KiB, device.kind == DeviceKind::host ? 1_MiB : 256_MiB);
+}
+
+Bytes Collective::backlog_limit(int stage) const {
+  if (builder_.bucket() == 0) return {};
+  return Bytes{builder_.plan().device_of(stage).capacity.value_or(1_GiB).count() / 64};
 }
 
 void Collective::move(int from, const Run& source, int to, const Run& destination) {
@@ -28,26 +35,29 @@ void Collective::move(int from, const Run& source, int to, const Run& destinatio
   }
 }
 
-void Collective::finish() && {
-  for (const auto& [meeting, by_sender] : messages_) {
+void Collective::exchange() {
+  for (const auto& [meeting, by_sender] : std::exchange(messages_, {})) {
     const std::array stages{meeting[1], meeting[2]};
     for (std::size_t turn = 0; turn < std::max(by_sender[0].size(), by_sender[1].size()); ++turn) {
       // Both send before either adds, so that the two add at the same time.
-      std::array<std::optional<Location>, 2> received;
       for (const std::size_t side : {0, 1}) {
-        if (turn < by_sender[side].size())
-          received[side] = send(stages[side], stages[1 - side], by_sender[side][turn]);
+        if (turn >= by_sender[side].size()) continue;
+        send(stages[side], stages[1 - side], by_sender[side][turn]);
+        builder_.latest_transfer().starts_swap = side == 0 && turn < by_sender[1].size();
       }
-      for (const std::size_t side : {0, 1}) {
-        if (received[side] && kind_ == Kind::add)
-          add_up(stages[1 - side], *received[side], by_sender[side][turn]);
+      for (const int stage : stages) {
+        while (backlogs_[stage].size > backlog_limit(stage)) add_oldest(stage);
       }
     }
   }
+  for (const auto& [stage, backlog] : backlogs_) {
+    while (!backlog.messages.empty() && backlog.messages.front().bucket > builder_.bucket())
+      add_oldest(stage);
+  }
 }
 
-Location Collective::send(int from, int to, const Message& message) {
-  const int task = builder_.add_task(from, {});
+void Collective::send(int from, int to, const Message& message) {
+  const int task = builder_.add_task(from);
   const Location block = kind_ == Kind::add ? builder_.add_block({to, from, memory::Use::links}) : Location{};
   for (const auto& [source, destination] : message.pieces) {
     const Bytes size = source.type().bytes();
@@ -55,16 +65,22 @@ Location Collective::send(int from, int to, const Message& message) {
                   {source.location,
                    kind_ == Kind::add ? builder_.extend(block.index, size) : destination.location, size});
   }
-  return block;
+  if (kind_ == Kind::copy) return;
+  backlogs_[to].messages.push_back({message, block, builder_.bucket()});
+  backlogs_[to].size += message.size;
 }
 
-void Collective::add_up(int stage, Location received, const Message& message) {
-  const int task = builder_.add_task(stage, {});
-  for (const auto& [source, sum] : message.pieces) {
+void Collective::add_oldest(int stage) {
+  Backlog& backlog = backlogs_.at(stage);
+  const Received& oldest = backlog.messages.front();
+  const int task = builder_.add_task(stage);
+  for (Location received = oldest.block; const auto& [source, sum] : oldest.message.pieces) {
     builder_.launch(task, kernels::Binary{kernels::BinaryFunction::add},
                     {sum, {received, sum.element, sum.count}}, sum);
     received = received + memory::aligned(sum.type().bytes()).count();
   }
+  backlog.size -= oldest.message.size;
+  backlog.messages.pop_front();
 }
 
 }  // namespace troupe::pipeline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 
 #include "pipeline/compile/layout/update_builder.h"
 
@@ -17,8 +18,9 @@ class Collective {
   /// Both runs are state, and the stages are of different replicas.
   void move(int from, const Run& source, int to, const Run& destination);
 
-  /// Adds the tasks and the transfers.
-  void finish() &&;
+  /// Adds the tasks and the transfers for the moves since the last call. While the passes have buckets left,
+  /// what a stage receives is added at the next call, so that it need not wait for it.
+  void exchange();
 
  private:
   /// Small runs share one, and large ones take several.
@@ -27,16 +29,30 @@ class Collective {
     Bytes size;
   };
 
+  struct Received {
+    Message message;
+    Location block;
+    int bucket = 0;
+  };
+
+  /// What a stage has yet to add, oldest first.
+  struct Backlog {
+    std::deque<Received> messages;
+    Bytes size;
+  };
+
   /// The round, and the two stages in their order. Later stages come first, since their gradients do.
   using Meeting = std::array<int, 3>;
 
   Bytes message_size(int stage) const;
-  Location send(int from, int to, const Message& message);
-  void add_up(int stage, Location received, const Message& message);
+  Bytes backlog_limit(int stage) const;
+  void send(int from, int to, const Message& message);
+  void add_oldest(int stage);
 
   UpdateBuilder& builder_;
   Kind kind_;
   std::map<Meeting, std::array<std::vector<Message>, 2>, std::greater<>> messages_;  ///< From either stage.
+  std::map<int, Backlog> backlogs_;                                                  ///< By stage.
 };
 
 }  // namespace troupe::pipeline

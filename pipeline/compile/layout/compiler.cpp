@@ -66,18 +66,19 @@ std::vector<int> tick_counts(const Schedule& schedule) {
 
 class Compiler {
  public:
-  Compiler(const Dataflow& flow, const Plan& plan, std::int64_t micro_batch_count)
+  Compiler(const Dataflow& flow, const Plan& plan, TaskOperations task_operations,
+           std::int64_t micro_batch_count = endless)
       : flow_(flow),
         plan_(plan),
         micro_batch_count_(micro_batch_count),
         builder_(plan.stage_count()),
-        task_operations_(assign_operations(flow, plan)),
+        task_operations_(std::move(task_operations)),
         steps_(task_operations_.tasks.size()),
         present_(plan.stage_count()) {}
 
   SharedProgram compile(Granularity granularity) && {
-    for (const auto& [stage, pass, operations] : task_operations_.tasks)
-      bind(builder_.add_task(stage, pass), operations);
+    for (const auto& [stage, pass, operations, bucket] : task_operations_.tasks)
+      bind(builder_.add_task(stage, pass, bucket), operations);
     for (const Instance& instance : instances_) {
       if (instance.source != instance.stage && instance.source != caller)
         original(instance.buffer).sent = true;
@@ -375,11 +376,17 @@ class Compiler {
 }  // namespace
 
 SharedProgram compile(const Dataflow& flow, const Plan& plan, Granularity granularity) {
-  return Compiler{flow, plan, endless}.compile(granularity);
+  return Compiler{flow, plan, assign_operations(flow, plan)}.compile(granularity);
+}
+
+SharedProgram compile_in_buckets(const Dataflow& flow, const Plan& plan, Granularity granularity) {
+  TaskOperations divided = divide_into_buckets(assign_operations(flow, plan), flow, plan);
+  if (std::ranges::none_of(divided.tasks, &TaskOperations::Task::bucket)) return nullptr;
+  return Compiler{flow, plan, std::move(divided)}.compile(granularity);
 }
 
 SharedProgram compile_alone(const Dataflow& flow, const Plan& plan, std::int64_t micro_batch_count) {
-  return Compiler{flow, plan, micro_batch_count}.compile(Granularity::coarse);
+  return Compiler{flow, plan, assign_operations(flow, plan), micro_batch_count}.compile(Granularity::coarse);
 }
 
 }  // namespace troupe::pipeline

@@ -23,7 +23,8 @@ class Sequencer {
 
   void add_task(int part, int index, double start, double end) {
     groups_.emplace_back();
-    for (; !unsent_.empty() && unsent_.begin()->first <= start; unsent_.erase(unsent_.begin())) {
+    for (; !is_in_swap_ && !unsent_.empty() && unsent_.begin()->first <= start;
+         unsent_.erase(unsent_.begin())) {
       groups_.back().transfers.push_back(unsent_.begin()->second);
     }
     groups_.back().task = {part, {Item::Kind::task, index}};
@@ -38,6 +39,7 @@ class Sequencer {
     if (task.feed) groups_[fed].transfers.push_back({part, {Item::Kind::transfer, *task.feed}});
     latest_[rank] = here;
     for (const int send : task.sends) unsent_.emplace(end, Entry{part, {Item::Kind::transfer, send}});
+    is_in_swap_ = !task.sends.empty() && parts_[part].program->transfers[task.sends.back()].starts_swap;
   }
 
   std::vector<Entry> finish() const {
@@ -60,6 +62,7 @@ class Sequencer {
   const std::vector<Part>& parts_;
   std::vector<Group> groups_;
   std::multimap<double, Entry> unsent_;
+  bool is_in_swap_ = false;                        ///< The next task sends the other half.
   std::vector<std::optional<std::size_t>> first_;  ///< By device: the group of its first task.
   std::vector<std::optional<std::size_t>> latest_;
 };
@@ -165,7 +168,7 @@ Costs costs_of(const Program& program, const Plan& plan) {
     double& seconds = task.pass == Pass::forward           ? stage.forward
                       : task.pass == Pass::weight_gradient ? stage.weight_gradient
                                                            : stage.input_gradient;
-    seconds = speed.seconds(task.cost) + speed.launch_seconds;
+    seconds += speed.seconds(task.cost) + speed.launch_seconds;
     for (const int send : task.sends) {
       costs.hop = std::max(costs.hop, speed.transfer_seconds(program.transfers[send].size()));
     }
@@ -209,17 +212,27 @@ GlobalOrder make_global_order(const Plan& plan, const Schedule& schedule,
   const Timeline timeline = simulate(schedule, costs);
   Sequencer sequencer{plan, global_order.parts};
   std::vector<std::size_t> done(plan.devices.size());
+  // No pass waits for a device's buckets, so they can go last, and take turns with the update's tasks.
+  std::multimap<int, std::pair<int, int>, std::greater<>> by_bucket;
   for (const Action& action : pipeline::global_order(schedule, costs)) {
     const int rank = plan.rank_of(action.stage);
     const TimedAction& timed = timeline.actions[rank][done[rank]++];
-    for (const int task : programs[action.micro_batch]->tasks_of(action.stage, action.pass)) {
-      sequencer.add_task(action.micro_batch, task, timed.start, timed.end);
+    const Program& program = *programs[action.micro_batch];
+    for (bool is_divided = false; const int task : program.tasks_of(action.stage, action.pass)) {
+      const int bucket = program.tasks[task].bucket;
+      is_divided = is_divided || bucket > 0;
+      if (is_divided) {
+        by_bucket.emplace(bucket, std::pair{action.micro_batch, task});
+      } else {
+        sequencer.add_task(action.micro_batch, task, timed.start, timed.end);
+      }
     }
   }
-  for (int index = 0; update && index < std::ssize(update->tasks); ++index) {
-    constexpr double at_the_end = std::numeric_limits<double>::infinity();
-    sequencer.add_task(static_cast<int>(programs.size()), index, at_the_end, at_the_end);
-  }
+  for (int index = 0; update && index < std::ssize(update->tasks); ++index)
+    by_bucket.emplace(update->tasks[index].bucket, std::pair{static_cast<int>(programs.size()), index});
+  constexpr double at_the_end = std::numeric_limits<double>::infinity();
+  for (const auto& [part, task] : by_bucket | std::views::values)
+    sequencer.add_task(part, task, at_the_end, at_the_end);
   global_order.entries = sequencer.finish();
   place_blocks(global_order, plan, search);
   return global_order;

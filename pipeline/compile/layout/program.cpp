@@ -29,7 +29,25 @@ Bytes Program::host_bytes() const {
 std::span<const int> Program::tasks_of(int stage, Pass pass) const {
   const std::span<const int> own = tasks_of_stage[stage];
   if (pass == Pass::backward) return own.subspan(1);
-  return own.subspan(static_cast<std::size_t>(pass), 1);
+  return std::ranges::equal_range(own, std::optional{pass}, {}, [&](int task) { return tasks[task].pass; });
+}
+
+std::vector<std::pair<Location, Bytes>> Program::state_touched_by(const Task& task) const {
+  std::vector<std::pair<Location, Bytes>> touched;
+  const auto touch = [&](const Location& start, Bytes size) {
+    if (start.space == Location::Space::state) touched.emplace_back(start, size);
+  };
+  for (const Instruction& instruction : task.instructions) {
+    for (auto operand = instruction.call.inputs.begin(); const Location& input : instruction.inputs) {
+      const auto [begin, end] = kernels::reach_of(*operand++);
+      touch(input + begin, Bytes{static_cast<std::size_t>(end - begin)});
+    }
+    touch(instruction.output, instruction.call.output.bytes());
+  }
+  for (const int send : task.sends) {
+    for (const Transfer::Piece& piece : transfers[send].pieces) touch(piece.source, piece.size);
+  }
+  return touched;
 }
 
 Location ProgramBuilder::state(const StateTensor& tensor) {
@@ -50,10 +68,11 @@ Location ProgramBuilder::extend(int block, Bytes bytes) {
   return {Location::Space::block, block, start.count()};
 }
 
-int ProgramBuilder::add_task(int stage, std::optional<Pass> pass) {
+int ProgramBuilder::add_task(int stage, std::optional<Pass> pass, int bucket) {
   const int scratch = add_block({stage, stage}).index;
   const auto index = static_cast<int>(program_.tasks.size());
-  program_.tasks.push_back({.stage = stage, .pass = pass, .scratch = scratch, .blocks_written = {scratch}});
+  program_.tasks.push_back(
+      {.stage = stage, .pass = pass, .scratch = scratch, .blocks_written = {scratch}, .bucket = bucket});
   program_.tasks_of_stage[stage].push_back(index);
   return index;
 }

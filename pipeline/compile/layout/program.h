@@ -83,6 +83,11 @@ struct Task {
 
   std::optional<int> feed;  ///< The transfer from the caller that it waits for.
   std::vector<int> sends;   ///< The transfers that wait for it.
+
+  /// A device's last pass may be several tasks, each of which completes a bucket of gradients. They count
+  /// down to 0. A task of the update runs once the passes have completed its bucket, beside those that
+  /// remain.
+  int bucket = 0;
 };
 
 /// One message from a stage to another, or to or from the caller.
@@ -97,6 +102,10 @@ struct Transfer {
   int from = 0;
   int to = 0;
   std::vector<Piece> pieces;
+
+  /// The next transfer goes the other way, and follows it at once in the global order. Two GPUs carry both
+  /// at the same time.
+  bool starts_swap = false;
 
   Bytes size() const;
 };
@@ -115,6 +124,16 @@ struct Program {
 
   /// The tasks that do a pass. B is both I and W on a stage that has them.
   std::span<const int> tasks_of(int stage, Pass pass) const;
+
+  /// What a task's instructions read or write of the state, and what is sent of it afterwards.
+  std::vector<std::pair<Location, Bytes>> state_touched_by(const Task& task) const;
+
+  /// Whether no pass may run on a stage while this is sent or received. A gradient is complete when it
+  /// travels.
+  bool holds_up_passes(const Location& location) const {
+    return location.space == Location::Space::state &&
+           state[location.index].key.kind != StateKey::Kind::gradient;
+  }
 
   /// Of its replica, unless it is the update.
   int first_stage() const { return tasks.front().stage; }
@@ -140,8 +159,9 @@ class ProgramBuilder {
   /// Lengthens a block, and gives the aligned start of the new part.
   Location extend(int block, Bytes bytes);
 
-  int add_task(int stage, std::optional<Pass> pass);
+  int add_task(int stage, std::optional<Pass> pass, int bucket = 0);
   Task& task(int index) { return program_.tasks[index]; }
+  Transfer& latest_transfer() { return program_.transfers.back(); }
 
   /// A task's literals all come before anything else is put in its scratch.
   Location add_literal(int task, const Tensor& tensor);

@@ -18,7 +18,7 @@ class StepSimulator {
       if (item.kind == Item::Kind::task) {
         run(program.tasks[item.index], written_[part]);
       } else {
-        carry(program.transfers[item.index], written_[part]);
+        carry(program, program.transfers[item.index], written_[part]);
       }
     }
     StepEstimate result;
@@ -48,21 +48,25 @@ class StepSimulator {
   }
 
   /// The caller keeps ahead of the devices, so only transfers between stages hold anything up.
-  void carry(const Transfer& transfer, std::vector<double>& written) {
+  void carry(const Program& program, const Transfer& transfer, std::vector<double>& written) {
     if (transfer.from == caller || transfer.to == caller) return;
     Clocks& from = clocks_[plan_.rank_of(transfer.from)];
     Clocks& to = clocks_[plan_.rank_of(transfer.to)];
     const auto time_of = [&](const Location& location, Clocks& holder) -> double& {
       return location.space == Location::Space::block ? written[location.index] : holder.computing;
     };
-    double time = std::max(from.transferring, to.transferring);
+    double time = swap_start_.value_or(std::max(from.transferring, to.transferring));
     for (const Transfer::Piece& piece : transfer.pieces)
       time = std::max({time, time_of(piece.source, from), time_of(piece.destination, to)});
+    const auto is_gpu = [&](int stage) { return plan_.device_of(stage).kind == DeviceKind::cuda; };
+    const bool shares_time = transfer.starts_swap && is_gpu(transfer.from) && is_gpu(transfer.to);
+    swap_start_ = shares_time ? std::optional{time} : std::nullopt;
     time += plan_.speed_of(transfer.from).transfer_seconds(transfer.size());
-    from.transferring = to.transferring = time;
+    from.transferring = to.transferring = time = std::max(time, from.transferring);
+    if (shares_time) return;
     for (const Transfer::Piece& piece : transfer.pieces) {
       time_of(piece.destination, to) = time;
-      if (piece.source.space == Location::Space::state) from.computing = time;
+      if (program.holds_up_passes(piece.source)) from.computing = time;
     }
   }
 
@@ -70,6 +74,7 @@ class StepSimulator {
   const Plan& plan_;
   std::vector<Clocks> clocks_;                ///< By device.
   std::vector<std::vector<double>> written_;  ///< By part and block: when its contents are there.
+  std::optional<double> swap_start_;          ///< Of the last transfer, if the next goes at the same time.
 };
 
 }  // namespace

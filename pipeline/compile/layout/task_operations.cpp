@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "kernels/routine.h"
 
@@ -123,10 +124,62 @@ class OperationAssigner {
   std::vector<std::set<int>> chosen_;  ///< By task: its operations.
 };
 
+/// Whether it is the last task of its device, and no stage waits for it.
+bool ends_step(const TaskOperations::Task& task, const Plan& plan) {
+  const std::vector<Action>& actions = plan.schedule.actions[plan.rank_of(task.stage)];
+  return (task.pass == Pass::weight_gradient || (task.pass == Pass::backward && task.stage == 0)) &&
+         actions.back().stage == task.stage &&
+         actions.back().micro_batch + 1 == plan.schedule.micro_batch_count;
+}
+
+/// The last bucket travels with nothing to hide it, so there are many, but none of a trifling size.
+std::vector<std::vector<int>> buckets_of(const std::vector<int>& operations, const Dataflow& flow,
+                                         const Device& device) {
+  constexpr std::size_t buckets_max = 16;
+  const Bytes bucket_min{std::clamp(device.capacity.value_or(1_GiB), 4_KiB, 1_GiB).count() / 4096};
+  std::unordered_map<Dataflow::BufferIndex, int> last_writers;
+  Bytes left;
+  for (const int index : operations) {
+    const Dataflow::BufferIndex output = flow.operations[index].output;
+    if (flow.state(output) != nullptr && last_writers.insert_or_assign(output, index).second)
+      left += flow.buffers[output].size;
+  }
+  const Bytes wanted = std::max(Bytes{left.count() / buckets_max}, bucket_min);
+  std::vector<std::vector<int>> buckets(1);
+  for (Bytes filled; const int index : operations) {
+    buckets.back().push_back(index);
+    const auto writer = last_writers.find(flow.operations[index].output);
+    if (writer == last_writers.end() || writer->second != index) continue;
+    filled += flow.buffers[writer->first].size;
+    if (filled < wanted || left - filled < bucket_min) continue;
+    left -= std::exchange(filled, {});
+    buckets.emplace_back();
+  }
+  return buckets;
+}
+
 }  // namespace
 
 TaskOperations assign_operations(const Dataflow& flow, const Plan& plan) {
   return OperationAssigner{flow, plan}.assign();
+}
+
+TaskOperations divide_into_buckets(const TaskOperations& whole, const Dataflow& flow, const Plan& plan) {
+  TaskOperations divided{.homes = whole.homes};
+  for (int number = 0; const TaskOperations::Task& task : whole.tasks) {
+    if (task.pass == Pass::forward) divided.forward_tasks.push_back(static_cast<int>(divided.tasks.size()));
+    std::vector<std::vector<int>> buckets =
+        ends_step(task, plan) ? buckets_of(task.operations, flow, plan.device_of(task.stage))
+                              : std::vector(1, task.operations);
+    for (auto left = static_cast<int>(buckets.size()); std::vector<int> & operations : buckets) {
+      for (const int index : operations) {
+        if (whole.homes[index] == number) divided.homes[index] = static_cast<int>(divided.tasks.size());
+      }
+      divided.tasks.push_back({task.stage, task.pass, std::move(operations), --left});
+    }
+    ++number;
+  }
+  return divided;
 }
 
 }  // namespace troupe::pipeline

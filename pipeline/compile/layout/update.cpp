@@ -15,11 +15,13 @@ using kernels::BinaryFunction;
 
 /// A weight in one replica.
 struct Trained {
-  std::vector<StateTensor> gradients;  ///< By model node.
-  std::vector<StateTensor> copies;     ///< Of the weight.
+  std::vector<StateTensor> gradients;            ///< By model node.
+  std::vector<StateTensor> copies;               ///< Of the weight.
+  int bucket = std::numeric_limits<int>::max();  ///< The last that adds to one of its gradients.
 
   const StateTensor& total() const { return gradients.front(); }
   int owner() const { return total().stage; }
+  bool spans_stages() const { return gradients.back().stage != owner(); }
 };
 
 /// In the order in which each stage's weights are neighbours, wherever the cuts fall.
@@ -28,6 +30,13 @@ std::vector<Trained> trained_in(const Program& passes) {
   for (const StateTensor& tensor : passes.state) {
     Trained& trained = by_parameter[tensor.key.parameter];
     (tensor.key.kind == StateKey::Kind::gradient ? trained.gradients : trained.copies).push_back(tensor);
+  }
+  for (const Task& task : passes.tasks) {
+    for (const auto& [location, size] : passes.state_touched_by(task)) {
+      const StateKey& key = passes.state[location.index].key;
+      int& bucket = by_parameter[key.parameter].bucket;
+      if (key.kind == StateKey::Kind::gradient) bucket = std::min(bucket, task.bucket);
+    }
   }
   std::vector<Trained> weights;
   for (auto& [parameter, trained] : by_parameter) {
@@ -59,10 +68,11 @@ class UpdateCompiler {
         replicas_(transformed(passes, [](const SharedProgram& own) { return trained_in(*own); })) {
     ShardDealer dealer{std::max(plan.replica_count(), optimizer.sharers)};
     for (std::size_t weight = 0; const Trained& trained : replicas_.front()) {
-      for (const Shard& shard : dealer.deal(element_count(trained.total().type.shape))) {
-        if (shard.replica < plan.replica_count())
-          owned_[replicas_[shard.replica][weight].owner()].push_back({weight, shard});
-      }
+      std::vector<Shard>& shards =
+          shards_.emplace_back(dealer.deal(element_count(trained.total().type.shape)));
+      std::erase_if(shards, [&](const Shard& shard) { return shard.replica >= plan.replica_count(); });
+      for (const Shard& shard : shards)
+        owned_[replicas_[shard.replica][weight].owner()].push_back({weight, shard});
       ++weight;
     }
   }
@@ -71,8 +81,7 @@ class UpdateCompiler {
     for (const auto& [stage, shards] : owned_) {
       settings_[stage] = builder_.add_block({stage, caller, memory::Use::links, settings_bytes()});
     }
-    for (const Trained& trained : replicas_ | std::views::join) sum_uses(trained);
-    if (is_replicated()) sum_replicas();
+    sum_gradients();
     if (optimizer_.clip_norm || optimizer_.scales_loss) share_gradient_factor();
     for (const auto& [stage, shards] : owned_) step(stage, shards);
     if (is_replicated()) share_weights();
@@ -110,16 +119,16 @@ class UpdateCompiler {
     for (const StateTensor& use : trained.gradients | std::views::drop(1)) {
       const Run gradient = builder_.run_of(use);
       if (use.stage == trained.owner()) {
-        builder_.launch(builder_.add_task(use.stage, {}), add, {total, gradient}, total);
+        builder_.launch(builder_.add_task(use.stage), add, {total, gradient}, total);
       } else {
         const std::vector<Run> totals = total.parts();
         for (auto sum = totals.begin(); Run part : gradient.parts()) {
           const Bytes size = part.type().bytes();
           const Location received =
               builder_.add_block({trained.owner(), use.stage, memory::Use::links, size});
-          builder_.send(builder_.add_task(use.stage, {}), trained.owner(),
+          builder_.send(builder_.add_task(use.stage), trained.owner(),
                         {std::exchange(part.location, received), received, size});
-          builder_.launch(builder_.add_task(trained.owner(), {}), add, {*sum, part}, *sum);
+          builder_.launch(builder_.add_task(trained.owner()), add, {*sum, part}, *sum);
           ++sum;
         }
       }
@@ -127,35 +136,59 @@ class UpdateCompiler {
     }
   }
 
-  /// Gives each shard, with its weight in the replica that owns it and in one that does not.
+  /// Gives each shard of a weight, with the weight in the replica that owns it and in one that does not.
   void for_each_other(
+      std::size_t weight,
       const std::function<void(const Shard&, const Trained& own, const Trained& other)>& visit) const {
-    for (const Owned& owned : owned_ | std::views::values | std::views::join) {
+    for (const Shard& shard : shards_[weight]) {
       for (const std::vector<Trained>& replica : replicas_) {
-        if (&replica != &replicas_[owned.shard.replica])
-          visit(owned.shard, trained_of(owned), replica[owned.weight]);
+        if (&replica != &replicas_[shard.replica])
+          visit(shard, replicas_[shard.replica][weight], replica[weight]);
       }
     }
   }
 
-  void sum_replicas() {
+  /// The weights whose gradients are summed together, in the order in which the passes complete them.
+  std::map<std::pair<int, bool>, std::vector<std::size_t>, std::greater<>> weights_by_bucket() const {
+    std::map<std::pair<int, bool>, std::vector<std::size_t>, std::greater<>> buckets;
+    for (std::size_t weight = 0; weight < replicas_.front().size(); ++weight) {
+      const auto copies = replicas_ | std::views::transform([&](auto& own) -> auto& { return own[weight]; });
+      // These go last, or a late stage's whole exchange would queue behind a message to an early one.
+      const bool spans_stages = std::ranges::any_of(copies, &Trained::spans_stages);
+      const int bucket = std::ranges::min(copies | std::views::transform(&Trained::bucket));
+      buckets[{spans_stages ? 0 : bucket, !spans_stages}].push_back(weight);
+    }
+    return buckets;
+  }
+
+  void sum_gradients() {
     Collective reduction{builder_, Collective::Kind::add};
     std::map<int, std::vector<Run>> sent;
-    for_each_other([&](const Shard& shard, const Trained& own, const Trained& other) {
-      reduction.move(other.owner(), sent[other.owner()].emplace_back(gradient_of(other, shard)), own.owner(),
-                     gradient_of(own, shard));
-    });
-    std::move(reduction).finish();
+    for (const auto& [turn, weights] : weights_by_bucket()) {
+      builder_.await(turn.first);
+      for (const std::size_t weight : weights) {
+        for (const std::vector<Trained>& replica : replicas_) sum_uses(replica[weight]);
+        for_each_other(weight, [&](const Shard& shard, const Trained& own, const Trained& other) {
+          reduction.move(other.owner(), sent[other.owner()].emplace_back(gradient_of(other, shard)),
+                         own.owner(), gradient_of(own, shard));
+        });
+      }
+      reduction.exchange();
+    }
+    builder_.await(0);
+    reduction.exchange();
     for (const auto& [stage, runs] : sent) builder_.clear(stage, runs);
   }
 
   /// Running statistics are the first replica's, as under PyTorch's DistributedDataParallel.
   void share_weights() {
     Collective gathering{builder_, Collective::Kind::copy};
-    for_each_other([&](const Shard& shard, const Trained& own, const Trained& other) {
-      gathering.move(own.owner(), weight_of(own).slice(shard.first, shard.count), other.owner(),
-                     weight_of(other).slice(shard.first, shard.count));
-    });
+    for (std::size_t weight = 0; weight < shards_.size(); ++weight) {
+      for_each_other(weight, [&](const Shard& shard, const Trained& own, const Trained& other) {
+        gathering.move(own.owner(), weight_of(own).slice(shard.first, shard.count), other.owner(),
+                       weight_of(other).slice(shard.first, shard.count));
+      });
+    }
     const std::map<StateKey, StateTensor> statistics = statistics_in(*passes_.front());
     for (const SharedProgram& program : passes_.subspan(1)) {
       for (const StateTensor& copy : program->state) {
@@ -164,11 +197,11 @@ class UpdateCompiler {
                          builder_.run_of(copy));
       }
     }
-    std::move(gathering).finish();
+    gathering.exchange();
     std::map<int, std::vector<const Trained*>> by_owner;
     for (const Trained& trained : replicas_ | std::views::join) by_owner[trained.owner()].push_back(&trained);
     for (const auto& [stage, weights] : by_owner) {
-      const int task = builder_.add_task(stage, {});
+      const int task = builder_.add_task(stage);
       for (const Trained* trained : weights) refresh_copies(task, *trained);
     }
   }
@@ -180,7 +213,7 @@ class UpdateCompiler {
     constexpr std::int64_t stride = memory::alignment / sizeof(double);
     Run squares{gathered, ElementType::float64, 0, stride};
     for (const auto& [stage, shards] : owned_) {
-      const int task = builder_.add_task(stage, {});
+      const int task = builder_.add_task(stage);
       const Location sums = builder_.add_block({stage, stage, memory::Use::links});
       const std::int64_t count = sum_squares(task, shards, sums.index);
       const Bytes size = Bytes{memory::alignment} * count;
@@ -188,7 +221,7 @@ class UpdateCompiler {
       squares.count += count;
     }
 
-    const int task = builder_.add_task(root, {});
+    const int task = builder_.add_task(root);
     constexpr Bytes size{sizeof(double)};
     const Run factor{builder_.add_block({root, root, memory::Use::links, size}), ElementType::float64};
     find_gradient_factor(task, squares, factor);
@@ -235,27 +268,22 @@ class UpdateCompiler {
 
   /// Puts a float64 for each part of each gradient in `block`, an alignment apart. Returns how many.
   std::int64_t sum_squares(int task, const std::vector<Owned>& shards, int block) {
-    const auto parts = transformed(
-        shards, [&](const Owned& owned) { return gradient_of(trained_of(owned), owned.shard).parts(); });
-    Bytes largest;
-    for (const std::vector<Run>& own : parts) largest = std::max(largest, own.front().type().bytes());
-    const Location squared = builder_.extend(builder_.task(task).scratch, largest);
     const Location summed = builder_.temporary(task, ElementType::float64, 1).location;
     std::int64_t count = 0;
-    for (const Run& part : parts | std::views::join) {
-      const Run squares{squared, part.element, part.count};
-      const Run sum{summed, part.element};
-      builder_.launch(task, kernels::Binary{BinaryFunction::multiply}, {part, part}, squares);
-      builder_.launch(task, kernels::Reduce{.axes = {0}}, {squares}, sum);
-      builder_.launch(task, kernels::Cast{}, {sum},
-                      {builder_.extend(block, Bytes{memory::alignment}), ElementType::float64});
-      ++count;
+    for (const Owned& owned : shards) {
+      for (const Run& part : gradient_of(trained_of(owned), owned.shard).parts()) {
+        const Run sum{summed, part.element};
+        builder_.launch(task, kernels::Reduce{.axes = {0}, .squares = true}, {part}, sum);
+        builder_.launch(task, kernels::Cast{}, {sum},
+                        {builder_.extend(block, Bytes{memory::alignment}), ElementType::float64});
+        ++count;
+      }
     }
     return count;
   }
 
   void step(int stage, const std::vector<Owned>& shards) {
-    const int task = builder_.add_task(stage, {});
+    const int task = builder_.add_task(stage);
     const Run settings{settings_.at(stage), ElementType::float64,
                        static_cast<std::int64_t>(settings_bytes().count() / sizeof(double))};
     builder_.feed(task, {{}, settings.location, settings.type().bytes(), std::string{update_settings_input}});
@@ -297,6 +325,7 @@ class UpdateCompiler {
   const Optimizer& optimizer_;
   UpdateBuilder builder_;
   std::vector<std::vector<Trained>> replicas_;
+  std::vector<std::vector<Shard>> shards_;   ///< By weight.
   std::map<int, std::vector<Owned>> owned_;  ///< By stage.
   std::map<int, Location> settings_;         ///< By stage.
 };

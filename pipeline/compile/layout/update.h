@@ -33,7 +33,7 @@ struct Optimizer {
 /// The value of `update_settings_input`.
 Tensor update_settings(const kernels::Update::Step& step, std::span<const kernels::Update::Group> groups);
 
-/// The optimizer's step over the gradients that `passes` accumulate, one for each replica, with its
+/// The optimizer's step over the gradients that `passes` accumulate, each the last of its replica, with its
 /// tasks in the order to run them.
 ///
 /// The stage of a weight's first use owns it. It adds the other uses' gradients in node order, holds the

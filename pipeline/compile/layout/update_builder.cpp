@@ -32,7 +32,7 @@ void UpdateBuilder::launch(int task, const kernels::Primitive& primitive, const 
 }
 
 void UpdateBuilder::clear(int stage, std::span<const Run> runs) {
-  const int task = add_task(stage, {});
+  const int task = add_task(stage);
   const Location zero = literal(task, 0).location;  // Its bytes are 0 in any type, so nothing is converted.
   for (const Run& run : runs) launch(task, kernels::Cast{}, {{zero, run.element, run.count, 0}}, run);
 }

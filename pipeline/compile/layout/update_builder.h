@@ -27,6 +27,12 @@ class UpdateBuilder : public ProgramBuilder {
 
   const Plan& plan() const { return plan_; }
 
+  /// The tasks from here on wait for this bucket of gradients, which is no earlier than the one before.
+  void await(int bucket) { bucket_ = bucket; }
+  int bucket() const { return bucket_; }
+
+  int add_task(int stage) { return ProgramBuilder::add_task(stage, std::nullopt, bucket_); }
+
   Run run_of(const StateTensor& tensor) {
     return {state(tensor), tensor.type.element, element_count(tensor.type.shape)};
   }
@@ -43,6 +49,7 @@ class UpdateBuilder : public ProgramBuilder {
 
  private:
   const Plan& plan_;
+  int bucket_ = 0;
   std::map<int, std::pair<Location, Bytes>> workspaces_;  ///< By task: the largest so far.
 };
 

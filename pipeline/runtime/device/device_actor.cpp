@@ -156,28 +156,53 @@ void DeviceActor::poll_later() {
 
 bool DeviceActor::issue_next() {
   if (!has_come(0)) return false;
+  const Work& work = *waiting_.front();
+  const std::optional<int> peer = peer_of(work);
+  const bool is_between_gpus = peer && peer != worker_ && is_gpu(worker_) && is_gpu(*peer);
+  // A staged transfer ends only if this thread polls. Were a transfer between GPUs to go ahead, launches
+  // could queue up behind it until they block the thread, while it in turn waits for the staged one.
+  if (is_between_gpus && resources_->transfer.finished_count() < staged_until_) return false;
+  const bool is_pair = peer == worker_ || (is_between_gpus && work.command.transfer().starts_swap);
+  if (!(is_pair ? has_come(1) && issue_pair() : issue_single())) return false;
+  const int count = is_pair ? 2 : 1;
+  waiting_.erase(waiting_.begin(), waiting_.begin() + count);
+  next_ticket_ += count;
+  next_has_begun_ = false;
+  return true;
+}
+
+bool DeviceActor::issue_single() {
   Work& work = *waiting_.front();
   const std::optional<int> peer = peer_of(work);
-  if (peer == worker_) {
-    if (!has_come(1)) return false;
-    issue_within_worker(waiting_[0], waiting_[1]);
-    waiting_.pop_front();
-    ++next_ticket_;
-  } else {
-    const bool on_first = is_caller() ? std::holds_alternative<Work::Send>(work.action) : !peer;
-    StreamQueue& queue = on_first ? resources_->compute : resources_->transfer;
-    // A staged transfer ends only if this thread polls. Were a transfer between GPUs to go ahead, launches
-    // could queue up behind it until they block the thread, while it in turn waits for the staged one.
-    if (peer && is_gpu(worker_) && is_gpu(*peer) && queue.finished_count() < staged_until_) return false;
-    if (!std::exchange(next_has_begun_, true))
-      queue.begin(waiting_.front(), on_first ? resources_->transfer : resources_->compute);
-    if (!enqueue(work, queue)) return false;
-    next_has_begun_ = false;
-    queue.end();
-    if (peer && !is_gpu(*peer)) staged_until_ = queue.begun_count();
+  const bool on_first = is_caller() ? std::holds_alternative<Work::Send>(work.action) : !peer;
+  StreamQueue& queue = on_first ? resources_->compute : resources_->transfer;
+  if (!std::exchange(next_has_begun_, true))
+    queue.begin(waiting_.front(), on_first ? resources_->transfer : resources_->compute);
+  if (!enqueue(work, queue)) return false;
+  queue.end();
+  if (peer && !is_gpu(*peer)) staged_until_ = queue.begun_count();
+  return true;
+}
+
+/// A send and a receive become one piece of work: a copy within the worker, or a swap with another GPU.
+bool DeviceActor::issue_pair() {
+  const bool sends_first = std::holds_alternative<Work::Send>(waiting_[0]->action);
+  const std::shared_ptr<Work>& send = waiting_[sends_first ? 0 : 1];
+  const std::shared_ptr<Work>& receive = waiting_[sends_first ? 1 : 0];
+  StreamQueue& queue = resources_->transfer;
+  if (!std::exchange(next_has_begun_, true)) {
+    send->accesses.writes = receive->accesses.writes;
+    send->other_half = receive;
+    queue.begin(send, resources_->compute);
   }
-  waiting_.pop_front();
-  ++next_ticket_;
+  const auto& [peer, sent] = std::get<Work::Send>(send->action);
+  if (peer == worker_) {
+    ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");
+  } else if (!joined_->swap({worker_, peer}, queue.stream(), sent,
+                            std::get<Work::Receive>(receive->action).message)) {
+    return false;
+  }
+  queue.end();
   return true;
 }
 
@@ -192,17 +217,6 @@ bool DeviceActor::enqueue(Work& work, StreamQueue& queue) {
                    return network_->link(receive.worker, worker_).receive(queue.stream(), receive.message);
                  }},
       work.action);
-}
-
-/// Both halves make one copy, which reads what the first names and writes what the second does.
-void DeviceActor::issue_within_worker(const std::shared_ptr<Work>& send,
-                                      const std::shared_ptr<Work>& receive) {
-  send->accesses.writes = receive->accesses.writes;
-  send->other_half = receive;
-  StreamQueue& queue = resources_->transfer;
-  queue.begin(send, resources_->compute);
-  ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");
-  queue.end();
 }
 
 }  // namespace troupe::pipeline

@@ -110,8 +110,9 @@ class DeviceActor final
   void advance();
   bool has_come(std::size_t place) const { return place < waiting_.size() && waiting_[place]; }
   bool issue_next();
+  bool issue_single();
+  bool issue_pair();
   bool enqueue(Work& work, StreamQueue& queue);
-  void issue_within_worker(const std::shared_ptr<Work>& send, const std::shared_ptr<Work>& receive);
   void poll_later();
 
   bool is_caller() const { return worker_map_.is_caller(worker_); }

@@ -65,7 +65,7 @@ struct Work {
   std::function<void(const Work&, Interval)> finished;
   std::chrono::steady_clock::time_point received;
 
-  std::shared_ptr<Work> other_half;  ///< The receive, if this sends within a worker.
+  std::shared_ptr<Work> other_half;  ///< The receive, if this sends within a worker or in a swap.
 
   /// Whether it is prepared, and in a way that suits the same command in any batch.
   bool is_reusable = false;

@@ -46,7 +46,13 @@ void StageActor::prepare_task(Work& work) {
   work.accesses.writes.reserve(task.blocks_written.size() + 1);
   for (const int block : task.blocks_read) work.accesses.reads.emplace_back(bytes_of(block));
   for (const int block : task.blocks_written) work.accesses.writes.emplace_back(bytes_of(block));
-  work.accesses.writes.push_back(state_token());
+  if (task.pass) {
+    work.accesses.writes.push_back(state_token());
+  } else {
+    for (const auto& [start, size] : part.program->state_touched_by(task))
+      work.accesses.writes.emplace_back(executor_of(work.command).address(start, part, nullptr),
+                                        size.count());
+  }
 
   work.action = [this, runs_anywhere = !is_gpu() && is_brief(task)](memory::Stream& stream,
                                                                     const Command& command) {
@@ -138,8 +144,9 @@ void StageActor::prepare_transfer(Work& work) {
     } else {
       message.pieces.push_back(bytes);
     }
-    (sends ? work.accesses.reads : work.accesses.writes)
-        .push_back(location.space == Location::Space::state ? state_token() : bytes);
+    auto& accesses = sends ? work.accesses.reads : work.accesses.writes;
+    accesses.emplace_back(bytes);
+    if (command.part->program->holds_up_passes(location)) accesses.push_back(state_token());
   }
   const auto [from, to] = environment_.worker_map.ends_of(transfer);
   if (sends) {

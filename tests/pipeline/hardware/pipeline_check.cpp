@@ -4,6 +4,7 @@
 
 #include "pipeline/scenarios/scenarios.h"
 #include "pipeline/schedule/generators.h"
+#include "rebalance/ladder.h"
 
 int main(int count, char** arguments) try {
   using namespace troupe;
@@ -36,6 +37,14 @@ int main(int count, char** arguments) try {
     judge(fmt::format("training in bf16 under {}", kind),
           difference(train(model, data, config), train(model, data, on_host)), 1e-2);
   }
+
+  // Its gradients fill several buckets.
+  const SharedModel wide = ladder(4, 256);
+  const Tensors data = ladder_data(20, 256);
+  TrainingConfig config = short_config(arguments[1]);
+  config.choices.replicas = static_cast<int>(config.choices.devices.size());
+  judge("training on replicas",
+        difference(train(wide, data, config), train(wide, data, short_config("cpu"))));
   return passed ? 0 : 1;
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
