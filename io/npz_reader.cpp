@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
+#include <system_error>
 #include <utility>
 
 #include "base/errors.h"
@@ -138,6 +139,9 @@ std::shared_ptr<ZipArchive> open_archive(const std::filesystem::path& path) {
   auto archive = std::make_shared<ZipArchive>();
   archive->file = std::make_shared<const InputFile>(path);
   archive->stream = std::fopen(path.c_str(), "rbe");
+  if (archive->stream == nullptr)
+    throw Unreadable{
+        fmt::format("cannot read {}: {}", quote(path.string()), std::generic_category().message(errno))};
   zip_error_t error;
   zip_error_init(&error);
   zip_source_t* source = zip_source_filep_create(archive->stream, 0, 0, &error);

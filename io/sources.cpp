@@ -32,11 +32,20 @@ memory::ByteSource deferred(std::function<memory::ByteSource()> prepare) {
   struct Shared {
     std::mutex mutex;
     memory::ByteSource source;
+    std::exception_ptr damage;  ///< Finding it again would take each reader another pass over the file.
   };
   return [shared = std::make_shared<Shared>(), prepare = std::move(prepare)](std::size_t offset,
                                                                              std::span<std::byte> part) {
     std::unique_lock lock{shared->mutex};
-    if (!shared->source) shared->source = prepare();
+    if (shared->damage) std::rethrow_exception(shared->damage);
+    try {
+      if (!shared->source) shared->source = prepare();
+    } catch (const Unreadable&) {
+      throw;
+    } catch (const Refusal&) {
+      shared->damage = std::current_exception();
+      throw;
+    }
     lock.unlock();
     shared->source(offset, part);
   };

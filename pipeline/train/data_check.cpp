@@ -27,9 +27,10 @@ std::optional<BadFloat> find_bad_bits(std::span<const std::byte> bytes, Bits inf
   const Bits limit = must_be_finite ? infinity - 1 : infinity;
   const std::size_t count = bytes.size() / sizeof(Bits);
   // A block of a fixed length with no exit is vectorised.
-  constexpr std::size_t block = 64;
+  constexpr std::size_t block = 256;
   const auto is_good_block = [&](std::size_t first) {
     Bits signs = 0;
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < block; ++i) signs |= static_cast<Bits>(limit - size_at(first + i));
     return signs >= 0;
   };
