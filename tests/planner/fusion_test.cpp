@@ -68,6 +68,7 @@ TEST(Squares, JoinTheirSumAndChangeNoBit) {
     EXPECT_TRUE(std::ranges::equal(actual.bytes(), expected.bytes()));
   };
   for (const Axes& axes : {Axes{0}, {1}, {0, 1}}) expect_calls(1, [&](auto x) { return sum(x * x, axes); });
+  expect_calls(2, [](auto x) { return sum(swap_axes(x, 0, 1) * swap_axes(x, 0, 1), {1}); });
   expect_calls(2, [](auto x) { return sum(x * swap_axes(x, 0, 1), {1}); });
   expect_calls(2, [](auto x) { return sum(slice(x, 0, 0, 9) * slice(x, 0, 1, 9), {1}); });
 }

@@ -153,7 +153,7 @@ class ChainJoiner {
     }
     const std::optional<kernels::Operand> root =
         reshaped(writer->call.inputs[0], reader.call.inputs[0].shape);
-    if (!root) return;
+    if (!root || !is_dense(root->shape, root->strides)) return;  // Strides decide the order of the sums.
     reduce->squares = true;
     reader.call.inputs = {*root};
     reader.inputs = {writer->inputs[0]};
