@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "kernels/pages.h"
 #include "memory/devices.h"
 #include "model/composed_model.h"
 #include "pipeline/generate/generation_job.h"
@@ -127,21 +128,30 @@ PlanSummary make_plan(const Model& model, const PipelineOptions& options, const 
   const pipeline::GenerationJob::Setup setup = setup_of(context, limits);
   const pipeline::GenerationPlanner planner{setup.model, setup.options, setup.limits,
                                             setup.need,  setup.hints,   has_weights(*setup.model)};
-  std::optional<pipeline::GenerationPlan> plan;
+  std::map<int, pipeline::GenerationPlan> by_replicas;
+  const auto keep = [&](pipeline::GenerationPlan plan) -> const pipeline::GenerationPlan& {
+    const int replicas = plan.fit.plan.replica_count();
+    return by_replicas.emplace(replicas, std::move(plan)).first->second;
+  };
   const auto make = [&] {
-    plan = planner.plan(memory::resolve_devices(setup.options.devices, false));
-    context.planner_io.write(context.options, plan->fit.plan, plan->largest(), *plan->deployment);
-    return pipeline::generation_report(*context.model, *plan, limits);
+    const auto& plan = keep(planner.plan(memory::resolve_devices(setup.options.devices, false)));
+    context.planner_io.write(context.options, plan.fit.plan, plan.largest(), *plan.deployment);
+    return pipeline::generation_report(*context.model, plan, limits);
   };
   const auto with_replicas = [&](int replicas) {
-    if (!plan) refuse("copies of a pipeline need more memory than it does");
-    return planner.with_replicas(*plan, replicas);
+    if (by_replicas.empty()) refuse("copies of a pipeline need more memory than it does");
+    const pipeline::GenerationPlan& single = by_replicas.at(1);
+    return keep(planner.successor(single, {.devices = single.fit.plan.devices, .replicas = replicas})).fit;
   };
-  const auto tokens_per_second = [&](const pipeline::Fit& fit) {
-    return planner.predict_tokens_per_second(fit.plan, plan->shapes.largest().tokens);
+  const auto cache_tokens = [&](const pipeline::Fit& fit) {
+    return std::to_string(by_replicas.at(fit.plan.replica_count()).page_count * kernels::page_tokens);
   };
-  return plan_with_advice(context, make,
-                          {.with_replicas = with_replicas, .unit = "tokens/s", .figure = tokens_per_second});
+  const auto rate = [&](const pipeline::Fit& fit) {
+    return fmt::format("{:.0f}", planner.predict_tokens_per_second(by_replicas.at(fit.plan.replica_count())));
+  };
+  return plan_with_advice(
+      context, make,
+      {.with_replicas = with_replicas, .columns = {{"cache tokens each", cache_tokens}, {"tokens/s", rate}}});
 }
 
 }  // namespace troupe

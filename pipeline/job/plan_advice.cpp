@@ -31,15 +31,18 @@ std::vector<Fit> with_more_replicas(const JobContext& context, const PlanAdvisor
 std::string comparison_of(const Fit& single, std::vector<Fit> others, const PlanAdvisor& advisor) {
   if (others.empty()) return "";
   others.insert(others.begin(), single);
-  Table table{"rrrr"};
-  table.add({"replicas", "devices each", "fullest device", std::string{advisor.unit}});
+  std::vector<std::string> headings{"replicas", "devices each", "fullest device"};
+  for (const PlanAdvisor::Column& column : advisor.columns) headings.push_back(column.heading);
+  Table table{std::string(headings.size(), 'r')};
+  table.add(headings);
   for (const Fit& fit : others) {
     const int replicas = fit.plan.replica_count();
-    const double figure = fit.fits() ? advisor.figure(fit) : 0;
-    table.add({std::to_string(replicas), std::to_string(fit.plan.devices.size() / replicas),
-               fmt::format("{:.0f}%", 100 * fit.load()),
-               fit.fits() ? fmt::format(fmt::runtime(figure < 100 ? "{:.3g}" : "{:.0f}"), figure)
-                          : "does not fit"});
+    std::vector<std::string> row{std::to_string(replicas), std::to_string(fit.plan.devices.size() / replicas),
+                                 fmt::format("{:.0f}%", 100 * fit.load())};
+    for (const PlanAdvisor::Column& column : advisor.columns)
+      row.push_back(fit.fits() ? column.entry(fit) : "");
+    if (!fit.fits()) row.back() = "does not fit";
+    table.add(std::move(row));
   }
   return "\nWith --replicas:\n" + table.text();
 }

@@ -137,7 +137,8 @@ GenerationPlan GenerationPlanner::plan(const Search& search) const {
   const std::int64_t most = std::min<std::int64_t>(
       has_host ? 128 : 512, std::max(limits_.max_sequences * search.context, batch_tokens_min));
   for (std::int64_t tokens = limits_.batch_tokens > 0 ? limits_.batch_tokens : most;; tokens /= 2) {
-    const BatchShapes shapes = shapes_for(tokens, devices.size(), search.replicas());
+    const BatchShapes shapes{tokens, limits_.max_sequences,
+                             divide_up<std::int64_t>(std::ssize(devices), search.replicas())};
     const bool is_last = limits_.batch_tokens > 0 || tokens / 2 < batch_tokens_min;
     const Fit fit = choose_cuts(search, shapes);
     if (!fit.fits() && !is_last) continue;
@@ -208,11 +209,6 @@ GenerationPlan GenerationPlanner::compile_all(const Plan& plan, const BatchShape
   return all;
 }
 
-BatchShapes GenerationPlanner::shapes_for(std::int64_t tokens, std::size_t devices, int replicas) const {
-  return {tokens, limits_.max_sequences,
-          divide_up<std::int64_t>(static_cast<std::int64_t>(devices), replicas)};
-}
-
 Dataflow GenerationPlanner::flow_of(graph::BatchShape shape, std::int64_t page_count) const {
   Dataflow flow =
       with_precision(instrumentation_.flow(decoder_.graph(shape, page_count)), options_.precision);
@@ -234,20 +230,11 @@ double GenerationPlanner::predict_seconds(const Plan& plan, const BatchShapes& s
   return slowest;
 }
 
-Fit GenerationPlanner::with_replicas(const GenerationPlan& single, int replicas) const {
-  Search search{options_, hints_, single.context};
-  search.options.devices = single.fit.plan.devices;
-  search.options.replicas = replicas;
-  return choose_cuts(search,
-                     shapes_for(single.shapes.largest().tokens, search.options.devices.size(), replicas));
-}
-
-double GenerationPlanner::predict_tokens_per_second(const Plan& plan, std::int64_t tokens) const {
-  const std::int64_t decodes =
-      shapes_for(tokens, plan.devices.size(), plan.replica_count()).largest().sampled;
+double GenerationPlanner::predict_tokens_per_second(const GenerationPlan& plan) const {
+  const std::int64_t decodes = plan.shapes.largest().sampled;
   const Dataflow flow = flow_of({decodes, decodes}, 1);
   double rate = 0;
-  for (const Replica& replica : replicas_of(plan)) {
+  for (const Replica& replica : replicas_of(plan.fit.plan)) {
     // A sequence's next token waits for the last to have passed all stages.
     const std::int64_t sequences = std::min(limits_.max_sequences, decodes * replica.plan.stage_count());
     rate += static_cast<double>(sequences) / replica.plan.stage_count() /

@@ -53,11 +53,8 @@ class GenerationPlanner {
   /// The slowest stage's time for a usual micro-batch.
   double predict_seconds(const Plan& plan, const BatchShapes& shapes) const;
 
-  /// The cuts for the same devices and context as so many replicas, whether they fit or not.
-  Fit with_replicas(const GenerationPlan& single, int replicas) const;
-
-  /// Of all replicas, while each decodes as many sequences as it may, in micro-batches of at most `tokens`.
-  double predict_tokens_per_second(const Plan& plan, std::int64_t tokens) const;
+  /// Of all replicas, while each decodes as many sequences as may run at once.
+  double predict_tokens_per_second(const GenerationPlan& plan) const;
 
   std::vector<CompileRequest> compile_requests(const GenerationPlan& plan) const;
   Executable compile(graph::BatchShape shape, std::int64_t page_count, const Plan& plan) const;
@@ -66,7 +63,6 @@ class GenerationPlanner {
   struct Search;
 
   GenerationPlan plan(const Search& search) const;
-  BatchShapes shapes_for(std::int64_t tokens, std::size_t devices, int replicas) const;
   Dataflow flow_of(graph::BatchShape shape, std::int64_t page_count) const;
   Fit choose_cuts(const Search& search, const BatchShapes& shapes) const;
   std::optional<Fit> fit_pages(const Search& search, const BatchShapes& shapes, std::int64_t page_count,

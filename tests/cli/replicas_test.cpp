@@ -93,7 +93,7 @@ TEST_F(Replicated, APlanForGenerationComparesTheirTokens) {
   std::istringstream rows{out.substr(table + std::strlen("tokens/s"))};
   std::string skipped;
   std::array<double, 2> rates{};
-  for (double& rate : rates) rows >> skipped >> skipped >> skipped >> rate;
+  for (double& rate : rates) rows >> skipped >> skipped >> skipped >> skipped >> rate;
   // One sequence keeps only one stage busy, and each replica has a sequence of its own.
   EXPECT_GE(rates[1], 1.99 * rates[0]);
   EXPECT_LT(rates[1], 4 * rates[0]);
