@@ -60,6 +60,10 @@ std::size_t StepLayout::size(const Schedule& schedule) const {
 }
 
 TrainingPlan StepLayout::lay_out(const Plan& plan) const {
+  if (plan.replica_count() > 1) {
+    TrainingPlan overlapped = lay_out(plan, Granularity::fine, Exchange::in_buckets);
+    if (overlapped.fit.fits()) return overlapped;
+  }
   TrainingPlan fine = lay_out(plan, Granularity::fine);
   if (fine.fit.fits()) return fine;
   // Placing is greedy, so fewer blocks now and then do better.
@@ -74,7 +78,7 @@ Fit StepLayout::measure(const Plan& plan) const {
   return coarse.is_better_than(fine) ? std::move(coarse) : std::move(fine);
 }
 
-TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
+TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity, Exchange exchange) const {
   TrainingPlan result{.step_loss = step_loss_, .evaluation_loss = evaluation_loss_};
   const memory::Search search =
       granularity == Granularity::fine ? memory::Search::thorough : memory::Search::quick;
@@ -86,12 +90,12 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
       result.programs.push_back(program = replica.in_whole(compile(flow, replica.plan, granularity)));
     return program;
   };
-  const auto programs_of = [&](const FlowsByRows& flows, const std::vector<std::int64_t>& rows) {
+  const auto forwards_of = [&](const std::vector<std::int64_t>& rows) {
     std::vector<SharedProgram> programs;
     for (auto replica = replicas.begin(); const std::int64_t count : rows) {
       if (std::ssize(programs) == replica->first_micro_batch + replica->plan.schedule.micro_batch_count)
         ++replica;
-      programs.push_back(program_of(flows.at(count), *replica));
+      programs.push_back(program_of(evaluation_flows_.at(count), *replica));
     }
     return programs;
   };
@@ -113,17 +117,22 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
       state.insert(program->state.begin(), program->state.end());
   };
 
-  std::vector<SharedProgram> passes = programs_of(flows_, rows_);
-  const std::vector<SharedProgram> last_passes = transformed(replicas, [&](const Replica& replica) {
+  const auto last_program_of = [&](const Dataflow& flow, const Replica& replica) {
+    const SharedProgram divided =
+        exchange == Exchange::in_buckets ? compile_in_buckets(flow, replica.plan, granularity) : nullptr;
+    return divided ? result.programs.emplace_back(replica.in_whole(divided)) : program_of(flow, replica);
+  };
+  std::vector<SharedProgram> passes;
+  std::vector<SharedProgram> last_passes;
+  for (const Replica& replica : replicas) {
     const int count = replica.plan.schedule.micro_batch_count;
+    for (int left = count; left > 0; --left) {
+      const Dataflow& own = flows_.at(rows_[passes.size()]);
+      passes.push_back(left > 1 ? program_of(own, replica) : last_program_of(own, replica));
+    }
     // A replica that a short batch leaves idle still takes part in the update.
-    if (count == 0) return program_of(flow(), replica);
-    const int last = replica.first_micro_batch + count - 1;
-    if (replicas.size() == 1) return passes[last];
-    if (SharedProgram divided = compile_in_buckets(flows_.at(rows_[last]), replica.plan, granularity))
-      result.programs.push_back(passes[last] = replica.in_whole(std::move(divided)));
-    return passes[last];
-  });
+    last_passes.push_back(count > 0 ? passes.back() : program_of(flow(), replica));
+  }
   result.programs.push_back(compile_update(last_passes, choices_.optimizer, plan));
   result.step = make_round(passes, rows_, plan.schedule, result.programs.back());
   gather_state(result.step_state);
@@ -132,7 +141,7 @@ TrainingPlan StepLayout::lay_out(Plan plan, Granularity granularity) const {
       result.evaluation.push_back(result.evaluation.back());
       continue;
     }
-    const std::vector<SharedProgram> forwards = programs_of(evaluation_flows_, rows);
+    const std::vector<SharedProgram> forwards = forwards_of(rows);
     result.evaluation.push_back(make_round(forwards, rows, inference_schedule(plan, forwards), nullptr));
   }
   gather_state(result.state);

@@ -31,7 +31,10 @@ class StepLayout {
  private:
   using FlowsByRows = std::map<std::int64_t, Dataflow>;
 
-  TrainingPlan lay_out(Plan plan, Granularity granularity) const;
+  /// When replicas exchange their gradients.
+  enum class Exchange : std::uint8_t { after_passes, in_buckets };
+
+  TrainingPlan lay_out(Plan plan, Granularity granularity, Exchange exchange = Exchange::after_passes) const;
 
   const TrainingChoices& choices_;
   std::vector<std::int64_t> rows_;

@@ -69,6 +69,21 @@ TEST(Replicas, SendMostGradientsBeforeTheirBackwardPassEnds) {
   EXPECT_GE(sent_early * 5, sent * 4);
 }
 
+TEST(Replicas, GiveUpTheirBucketsRatherThanNotFit) {
+  const PlannedJob roomy{ladder(64, 64), ladder_data(25, 64), replicated("cpu@8MiB,cpu@8MiB", 2)};
+  const auto has_buckets = [](const TrainingPlan& plan) {
+    return plan.step.global_order->parts.back().program->tasks.front().bucket > 0;
+  };
+  TrainingPlan plan = roomy.job.plan();
+  ASSERT_TRUE(has_buckets(plan));
+  while (has_buckets(plan)) {
+    for (Device& device : plan.fit.plan.devices)
+      device.capacity = std::ranges::max(plan.fit.memory, {}, &memory::Footprint::total).total() - Bytes{1};
+    plan = roomy.job.problem().lay_out(plan.fit.plan);
+    ASSERT_TRUE(plan.fit.fits());
+  }
+}
+
 TEST(Replicas, ShareTheOptimizersStateAndTakeItAlongWhenTheyMove) {
   const SharedModel model = graph::random_model(3);
   const Tensors data = graph::random_batch(3, 25);
