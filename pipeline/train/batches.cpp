@@ -9,7 +9,6 @@
 #include "base/errors.h"
 #include "base/shapes.h"
 #include "base/text.h"
-#include "memory/host_resources.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -45,12 +44,10 @@ struct RowRun {
 
 constexpr Bytes part_size = 256_KiB;
 
-/// One reader could not feed several GPUs, and would hold up the one host device whose core it shares.
-int reader_count(Bytes batch) {
+/// One reader could not feed several GPUs.
+int readers_for(Bytes batch) {
   constexpr Bytes worth_a_thread = 2_MiB;
-  constexpr std::size_t readers_max = 8;
-  const std::size_t wanted = std::min(batch.count() / worth_a_thread.count(), readers_max);
-  return wanted > 1 ? std::min(static_cast<int>(wanted), memory::usable_cores()) : 1;
+  return static_cast<int>(std::clamp<std::size_t>(batch.count() / worth_a_thread.count(), 1, 8));
 }
 
 }  // namespace
@@ -83,12 +80,8 @@ io::TensorTypes Batches::types() const {
   return types;
 }
 
-void Batches::seek(std::int64_t position) {
+Tensors Batches::read(std::int64_t position, int threads, const Inspector& inspect) const {
   ensure(position >= 0, "a position is not negative");
-  position_ = position;
-}
-
-Tensors Batches::next(const Inspector& inspect) {
   Tensors batch;
   Bytes size;
   for (const auto& [name, type] : types()) {
@@ -100,21 +93,20 @@ Tensors Batches::next(const Inspector& inspect) {
   std::atomic<std::int64_t> taken = 0;
   const auto read_parts = [&] {
     for (std::int64_t first = 0; (first = taken.fetch_add(rows_in_part)) < order_.batch_size;)
-      read_rows(batch, first, std::min(rows_in_part, order_.batch_size - first), inspect);
+      read_rows(position, batch, first, std::min(rows_in_part, order_.batch_size - first), inspect);
   };
-  std::vector<std::future<void>> helpers(reader_count(size) - 1);
+  std::vector<std::future<void>> helpers(std::min(threads, readers_for(size)) - 1);
   for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, read_parts);
   read_parts();
   for (std::future<void>& helper : helpers) helper.get();
-  position_ += order_.batch_size;
   return batch;
 }
 
-void Batches::read_rows(const Tensors& batch, std::int64_t first, std::int64_t count,
+void Batches::read_rows(std::int64_t position, const Tensors& batch, std::int64_t first, std::int64_t count,
                         const Inspector& inspect) const {
   std::vector<RowRun> runs;
   for (std::int64_t index = first; index < first + count; ++index) {
-    const std::int64_t row = row_at(position_ + index);
+    const std::int64_t row = row_at(position + index);
     if (runs.empty() || runs.back().first + runs.back().count != row) runs.push_back({.first = row});
     ++runs.back().count;
   }

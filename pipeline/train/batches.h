@@ -33,27 +33,23 @@ class Batches {
   /// Of every batch.
   io::TensorTypes types() const;
 
-  std::int64_t position() const { return position_; }
-  void seek(std::int64_t position);
-
   /// Is shown some rows of one tensor that have just been read, and so are in the cache. Several threads may
   /// call it at once.
   using Inspector = std::function<void(const Tensor& rows)>;
 
-  /// Reads the batch at `position()` into new tensors, and moves on.
-  Tensors next(const Inspector& inspect = {});
+  /// Reads the batch at a position into new tensors. A large one takes up to so many threads.
+  Tensors read(std::int64_t position, int threads = 1, const Inspector& inspect = {}) const;
 
   /// The row of the data that stands at a position.
   std::int64_t row_at(std::int64_t position) const;
 
  private:
-  void read_rows(const Tensors& batch, std::int64_t first, std::int64_t count,
+  void read_rows(std::int64_t position, const Tensors& batch, std::int64_t first, std::int64_t count,
                  const Inspector& inspect) const;
 
   io::StoredTensors data_;
   BatchOrder order_;
   std::int64_t rows_;
-  std::int64_t position_ = 0;
   memory::TensorPool pool_;
 };
 

@@ -36,7 +36,7 @@ struct JobState {
   };
 
   std::int64_t step = 0;           ///< How many are done.
-  std::int64_t data_position = 0;  ///< Batches::position.
+  std::int64_t data_position = 0;  ///< In `Batches`.
   std::int64_t data_rows = 0;      ///< Batches::rows, to tell when the data has changed.
   BatchOrder order;
   int micro_batches = 1;

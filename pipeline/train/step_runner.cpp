@@ -33,6 +33,11 @@ class RoundInvocation final : public Invocation {
   }
 
   std::future<StepResult> result() { return promise_.get_future(); }
+  std::future<void> first_idle() { return first_idle_.get_future(); }
+
+  void passes_ended() override {
+    if (!has_idled_.exchange(true)) first_idle_.set_value();
+  }
 
   Tensor input(std::int64_t micro_batch, const std::string& name) override {
     if (name.starts_with(graph::loss_scale_input))
@@ -59,6 +64,7 @@ class RoundInvocation final : public Invocation {
   }
 
   void finish(std::exception_ptr error) override {
+    passes_ended();
     if (error) {
       promise_.set_exception(error);
     } else {
@@ -75,11 +81,12 @@ class RoundInvocation final : public Invocation {
   std::vector<double> accuracies_;
   bool has_overflowed_ = false;
   std::promise<StepResult> promise_;
+  std::atomic<bool> has_idled_ = false;
+  std::promise<void> first_idle_;
 };
 
 std::future<StepResult> perform(Engine& engine, const Round& round, const TraceContext& trace_context,
-                                RoundInvocation::Feed feed) {
-  const auto invocation = std::make_shared<RoundInvocation>(std::move(feed));
+                                const std::shared_ptr<RoundInvocation>& invocation) {
   *invocation->trace_context = trace_context;
   std::future<StepResult> result = invocation->result();
   engine.submit(std::make_shared<StepSubmission>(invocation, round.global_order));
@@ -176,9 +183,13 @@ std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, co
   }
   Tensor update =
       update_settings({static_cast<double>(number + 1 - settings.skipped_steps)}, settings.groups);
-  return perform(engine_, round, {TraceContext::Kind::step, number},
-                 {std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number, std::move(update),
-                  settings.loss_scale});
+  const auto invocation = std::make_shared<RoundInvocation>(
+      RoundInvocation::Feed{std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number,
+                            std::move(update), settings.loss_scale});
+  std::future<void> first_idle = invocation->first_idle();
+  std::future<StepResult> result = perform(engine_, round, {TraceContext::Kind::step, number}, invocation);
+  earlier_idle_ = std::exchange(latest_idle_, std::move(first_idle));
+  return result;
 }
 
 Rebalancer::Proposal StepRunner::propose(const Allotment& allotment) {
@@ -235,7 +246,8 @@ Evaluation StepRunner::evaluate(const Examples& examples) {
   std::future<StepResult> previous;
   for (const Round& round : plan().evaluation) {
     auto next = perform(engine_, round, {TraceContext::Kind::evaluation},
-                        {examples, first_row, round.rows, scales, setup_.seed});
+                        std::make_shared<RoundInvocation>(
+                            RoundInvocation::Feed{examples, first_row, round.rows, scales, setup_.seed}));
     if (previous.valid()) add(previous.get());
     previous = std::move(next);
     first_row = std::reduce(round.rows.begin(), round.rows.end(), first_row);

@@ -50,6 +50,11 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   /// Starts step `number`, counted from 0, which may overlap the one before. It `takes` the batch.
   std::future<StepResult> step(Examples batch, std::int64_t number, const StepSettings& settings);
 
+  /// Returns once a device has ended the passes of the step before the latest, and so waits for the others.
+  void await_idle_device() const {
+    if (earlier_idle_.valid()) earlier_idle_.wait();
+  }
+
   /// Plans for these devices, which take over from the next step on. Throws Refusal, and the present plan
   /// stays, if none fits.
   void set_devices(std::vector<Device> devices) { rebalancer_.set_devices(std::move(devices)); }
@@ -91,6 +96,9 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   // These are under the present cuts.
   ProgramCache<TrainingPlan> by_evaluation_;
   ProgramCache<OtherShape> other_shapes_;  ///< All are installed, beside the plan's own.
+
+  std::future<void> earlier_idle_;
+  std::future<void> latest_idle_;
 
   Rebalancer rebalancer_{*this, setup_.slowdown_patience, setup_.engine.peers.get()};
   Engine engine_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "memory/host_resources.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -21,6 +22,12 @@ void check_result_path(const FitOptions& options, bool has_checkpoints) {
       refuse("{}; give --save with another path, or --no-save", refusal.what());
     }
   }
+}
+
+int spare_cores(const Plan& plan) {
+  int spare = memory::usable_cores();
+  for (const Device& device : plan.devices) spare -= device.kind == DeviceKind::host ? device.threads : 0;
+  return std::max(spare, 1);
 }
 
 using Save = std::function<void(const fs::path&)>;
@@ -100,24 +107,21 @@ TrainingLoop::Ending TrainingLoop::take_steps() {
   const TrainingOptions& training = job_.config().training;
   io::StoredTensors with_rows;
   for (const std::string& name : examples().batch.inputs) with_rows[name] = examples().tensors.at(name);
-  Batches& batches =
-      batches_.emplace(std::move(with_rows), BatchOrder{batch_size(), training.shuffle, training.seed});
-  batches.seek(data_position_);
+  const std::int64_t rows =
+      batches_.emplace(std::move(with_rows), BatchOrder{batch_size(), training.shuffle, training.seed})
+          .rows();
 
-  while (job_.steps_started() < step_count_) {
-    const std::int64_t epoch = batches.position() / batches.rows();
-    const auto redraw = [this, position = batches.position()] {
-      Batches earlier = *batches_;
-      earlier.seek(position);
-      return next_batch(earlier);
-    };
-    job_.start_step(next_batch(batches), step_count_, redraw);
+  std::future<Examples> next;
+  for (std::int64_t position = data_position_; job_.steps_started() < step_count_; position += batch_size()) {
+    job_.start_step(next.valid() ? next.get() : batch_at(position), step_count_,
+                    [this, position] { return batch_at(position); });
+    if (job_.steps_started() < step_count_) next = read_ahead(position + batch_size());
     // A step is started before the one ahead of it has finished, so the devices never wait for this thread.
     finish_steps(1);
     if (job_.steps_started() == step_count_) break;
 
     const bool stops = options_.should_stop && options_.should_stop();
-    const bool evaluates = job_.problem().evaluation && batches.position() / batches.rows() != epoch;
+    const bool evaluates = job_.problem().evaluation && (position + batch_size()) / rows != position / rows;
     const bool checkpoints =
         job_.checkpointer() != nullptr && job_.checkpointer()->is_due(job_.steps_started());
     if (!stops && !evaluates && !checkpoints) continue;
@@ -130,18 +134,26 @@ TrainingLoop::Ending TrainingLoop::take_steps() {
   return Ending::finished;
 }
 
-Examples TrainingLoop::next_batch(Batches& batches) {
-  const std::int64_t position = batches.position();
+/// Waits for a device to idle, since reading would hold up one that computes on the same core, and with it
+/// all the others. Bad data is not thrown until its step is due.
+std::future<Examples> TrainingLoop::read_ahead(std::int64_t position) {
+  job_.start().await_idle_device();
+  std::packaged_task<Examples()> reading{[&] { return batch_at(position); }};
+  reading();
+  return reading.get_future();
+}
+
+Examples TrainingLoop::batch_at(std::int64_t position) {
   Examples batch = examples();
   batch.batch.rows = batch_size();
   std::atomic known = DataCheck::Rows::finite;
-  Tensors rows = batches.next([&](const Tensor& part) {
+  Tensors rows = batches_->read(position, spare_cores(job_.plan().fit.plan), [&](const Tensor& part) {
     if (!is_finite(part)) known = DataCheck::Rows::unseen;
   });
   if (trimmer_) trimmer_->trim(rows);
   for (const auto& [name, tensor] : rows)
     (batch.tensors[name] = io::kept(tensor)).origin = examples().tensors.at(name).origin;
-  job_.check_batch(batch, [&](std::int64_t row) { return batches.row_at(position + row); }, known);
+  job_.check_batch(batch, [&](std::int64_t row) { return batches_->row_at(position + row); }, known);
   return batch;
 }
 

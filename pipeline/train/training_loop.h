@@ -32,7 +32,8 @@ class TrainingLoop : Immovable {
   std::int64_t count_steps() const;
 
   Ending take_steps();
-  Examples next_batch(Batches& batches);
+  Examples batch_at(std::int64_t position);
+  std::future<Examples> read_ahead(std::int64_t position);
   void finish_steps(std::size_t left, bool tells = true);
   void evaluate();
   void write_checkpoint(Ending ending);
@@ -43,7 +44,7 @@ class TrainingLoop : Immovable {
   FitOptions options_;
   std::optional<Batches> batches_;
   std::optional<Trimmer> trimmer_;
-  std::int64_t data_position_ = 0;  ///< Batches::position after the steps that are done.
+  std::int64_t data_position_ = 0;  ///< In `Batches`, after the steps that are done.
   std::int64_t step_count_ = 0;
 };
 

@@ -47,22 +47,21 @@ Numbers epoch_order(std::int64_t rows, std::uint64_t seed, std::int64_t epoch) {
 }
 
 TEST(Batches, WrapAroundTheData) {
-  Batches batches{numbered_rows(5), {.batch_size = 3, .shuffle = false}};
+  const Batches batches{numbered_rows(5), {.batch_size = 3, .shuffle = false}};
   EXPECT_EQ(to_string(batches.types().at("x")), "int64[3, 2]");
-  EXPECT_EQ(numbers_of(batches.next().at("labels")), (Numbers{0, 1, 2}));
-  EXPECT_EQ(numbers_of(batches.next().at("x")), (Numbers{3, -3, 4, -4, 0, 0}));
-  EXPECT_EQ(batches.position(), 6);
-  EXPECT_EQ(numbers_of(Batches(numbered_rows(1), {.batch_size = 3}).next().at("labels")), (Numbers{0, 0, 0}));
+  EXPECT_EQ(numbers_of(batches.read(0).at("labels")), (Numbers{0, 1, 2}));
+  EXPECT_EQ(numbers_of(batches.read(3).at("x")), (Numbers{3, -3, 4, -4, 0, 0}));
+  EXPECT_EQ(numbers_of(Batches(numbered_rows(1), {.batch_size = 3}).read(0).at("labels")),
+            (Numbers{0, 0, 0}));
 }
 
 TEST(Batches, GiveEachRowOnceAnEpochFromAnyPosition) {
-  Batches unbroken{numbered_rows(10), {.batch_size = 4, .seed = 3}};
+  const Batches unbroken{numbered_rows(10), {.batch_size = 4, .seed = 3}};
   Numbers seen;
-  for (int step = 0; step < 5; ++step) {
-    Batches resumed{numbered_rows(10), {.batch_size = 4, .seed = 3}};
-    resumed.seek(unbroken.position());
-    const Numbers labels = numbers_of(unbroken.next().at("labels"));
-    const Numbers inputs = numbers_of(resumed.next().at("x"));
+  for (std::int64_t position = 0; position < 20; position += 4) {
+    const Batches resumed{numbered_rows(10), {.batch_size = 4, .seed = 3}};
+    const Numbers labels = numbers_of(unbroken.read(position).at("labels"));
+    const Numbers inputs = numbers_of(resumed.read(position).at("x"));
     for (int row = 0; row < 4; ++row) EXPECT_EQ(inputs[2 * row + 1], -labels[row]);
     seen.insert(seen.end(), labels.begin(), labels.end());
   }
@@ -76,9 +75,9 @@ TEST(Batches, ThatAreLargeComeInOrderAndAreInspectedOnce) {
   Numbers elements(rows * width);
   std::iota(elements.begin(), elements.end(), 0);
   io::StoredTensor stored = io::stored(Tensor::of({rows, width}, elements));
-  Batches batches{{{"x", stored}}, {.batch_size = rows, .seed = 3}};
+  const Batches batches{{{"x", stored}}, {.batch_size = rows, .seed = 3}};
   std::atomic<std::int64_t> inspected = 0;
-  const Tensor batch = batches.next([&](const Tensor& part) { inspected += part.shape()[0]; }).at("x");
+  const Tensor batch = batches.read(0, 3, [&](const Tensor& part) { inspected += part.shape()[0]; }).at("x");
   EXPECT_EQ(inspected, rows);
   for (auto row = batch.values<std::int64_t>(); const std::int64_t number : epoch_order(rows, 3, 0)) {
     ASSERT_TRUE(std::ranges::equal(row.first(width), std::span{elements}.subspan(number * width, width)));
@@ -88,7 +87,7 @@ TEST(Batches, ThatAreLargeComeInOrderAndAreInspectedOnce) {
   stored.read = [](std::size_t offset, std::span<std::byte> /*part*/) {
     if (offset == 500 * width * sizeof(std::int64_t)) refuse("row 500 is damaged");
   };
-  EXPECT_REFUSAL("row 500", Batches({{"x", stored}}, {.batch_size = rows}).next());
+  EXPECT_REFUSAL("row 500", Batches({{"x", stored}}, {.batch_size = rows}).read(0, 3));
 }
 
 TEST(Batches, RefuseDataWithoutCommonRows) {

@@ -35,6 +35,9 @@ class Invocation : Immovable {
     return nullptr;
   }
 
+  /// A device of this process has ended a step's passes. Any thread may call it, and it does not wait.
+  virtual void passes_ended() {}
+
   /// Called exactly once, by the scheduler, so it neither waits nor throws.
   virtual void finish(std::exception_ptr error) = 0;
 

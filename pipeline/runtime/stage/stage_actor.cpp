@@ -67,6 +67,7 @@ void StageActor::prepare_task(Work& work) {
       stopwatch_.note(done.received, interval,
                       environment_.plan.speed_of(stage_).seconds(command.task().cost));
     --queue_depth_;
+    if (!command.task().pass && command.task().bucket == 0) command.batch->invocation->passes_ended();
     check(*fault_of(command), command);
   };
 }
