@@ -19,18 +19,18 @@ struct TensorSource {
   }
 };
 
-const Tensor* find_kept(const StoredTensor& tensor) {
-  const auto* source = tensor.read.target<TensorSource>();
-  return source != nullptr && source->is_kept && source->tensor.type() == tensor.type ? &source->tensor
-                                                                                      : nullptr;
-}
-
 }  // namespace
 
 StoredTensor stored(Tensor tensor) { return {tensor.type(), TensorSource{std::move(tensor)}}; }
 
 StoredTensor kept(Tensor tensor) {
   return {tensor.type(), TensorSource{std::move(tensor), /*is_kept=*/true}};
+}
+
+const Tensor* find_kept(const StoredTensor& tensor) {
+  const auto* source = tensor.read.target<TensorSource>();
+  return source != nullptr && source->is_kept && source->tensor.type() == tensor.type ? &source->tensor
+                                                                                      : nullptr;
 }
 
 memory::ByteSink sink_into(Tensor tensor) {

@@ -31,6 +31,9 @@ StoredTensor stored(Tensor tensor);
 /// The same, for a tensor that nobody changes or frees any more, so that views of it need no copy.
 StoredTensor kept(Tensor tensor);
 
+/// Null unless it was made by `kept`.
+const Tensor* find_kept(const StoredTensor& tensor);
+
 Tensor load(const StoredTensor& tensor);
 
 /// Fills a tensor on the host.

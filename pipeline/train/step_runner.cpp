@@ -51,6 +51,13 @@ class RoundInvocation final : public Invocation {
                : io::load(tensor);
   }
 
+  std::byte* lasting_input(std::int64_t micro_batch, const std::string& name) const override {
+    if (!feed_.examples.batch.has(name)) return nullptr;
+    const Tensor* whole = io::find_kept(feed_.examples.tensors.at(name));
+    return whole != nullptr ? whole->rows(starts_[micro_batch], feed_.rows[micro_batch]).bytes().data()
+                            : nullptr;
+  }
+
   void output(std::int64_t micro_batch, const std::string& name, std::span<const std::byte> bytes) override {
     const auto read = [&](auto number) {
       return std::memcpy(&number, bytes.data(), sizeof number), static_cast<double>(number);

@@ -41,7 +41,7 @@ pipeline::TrainingConfig config_of(const pipeline::JobContext& context, const Mo
 io::StoredTensors copied(const Tensors& batch) {
   io::StoredTensors tensors;
   for (const auto& [name, tensor] : batch)
-    (tensors[name] = io::stored(io::host_copy(tensor))).origin = quote(name);
+    (tensors[name] = io::kept(io::host_copy(tensor))).origin = quote(name);
   return tensors;
 }
 

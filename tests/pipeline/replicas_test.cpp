@@ -84,6 +84,24 @@ TEST(Replicas, GiveUpTheirBucketsRatherThanNotFit) {
   }
 }
 
+TEST(Replicas, ReadLargeInputsInPlaceWithTheSameResult) {
+  // At the odd width, most micro-batches start at an address that a stage cannot borrow.
+  for (const std::int64_t width : {64, 65}) {
+    const auto model = ladder(2, width);
+    model->add_node("flipped", [](const graph::FormulaModel::Scope& scope) {
+      return scope["layer1"] * flip(scope["x"], 1);
+    });
+    model->outputs = {"flipped"};
+    const Tensors data = ladder_data(700, width);
+    TrainingConfig small = short_config("cpu");
+    TrainingConfig large = replicated("cpu,cpu,cpu,cpu", 2);
+    small.training.batch_size = large.training.batch_size = 300;
+    small.choices.micro_batches = 10;
+    large.choices.cuts = {"layer1"};
+    EXPECT_LE(difference(train(model, data, large), train(model, data, small)), 1e-6);
+  }
+}
+
 TEST(Replicas, ShareTheOptimizersStateAndTakeItAlongWhenTheyMove) {
   const SharedModel model = graph::random_model(3);
   const Tensors data = graph::random_batch(3, 25);

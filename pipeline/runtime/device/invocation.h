@@ -35,6 +35,12 @@ class Invocation : Immovable {
     return nullptr;
   }
 
+  /// Where a micro-batch's input lies in host memory, if it stays there unchanged until the invocation ends.
+  /// A host stage may then read it in place. Any thread may ask.
+  virtual std::byte* lasting_input(std::int64_t /*micro_batch*/, const std::string& /*name*/) const {
+    return nullptr;
+  }
+
   /// A device of this process has ended a step's passes. Any thread may call it, and it does not wait.
   virtual void passes_ended() {}
 

@@ -52,13 +52,22 @@ void Executor::copy_literals(memory::Stream& stream, int task, const Part& part,
 }
 
 void Executor::launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault,
-                      InstructionRange range) const {
+                      InstructionRange range, std::span<const BorrowedInput> borrowed) const {
+  const auto source_of = [&](const Location& input) {
+    for (const auto [piece, data] : borrowed) {
+      const Location& start = piece->destination;
+      if (input.space == start.space && input.index == start.index && input.offset >= start.offset &&
+          input.offset < start.offset + piece->size.count())
+        return data + (input.offset - start.offset);
+    }
+    return address(input, part, arena);
+  };
   boost::container::small_vector<std::byte*, 8> inputs;
   for (auto kernel = tasks_.at(task).kernels.begin() + static_cast<std::ptrdiff_t>(range.first);
        const Instruction& instruction :
        std::span{program_->tasks[task].instructions}.first(range.end).subspan(range.first)) {
     inputs.clear();
-    for (const Location& input : instruction.inputs) inputs.push_back(address(input, part, arena));
+    for (const Location& input : instruction.inputs) inputs.push_back(source_of(input));
     try {
       (*kernel++)->launch({{inputs.data(), inputs.size()},
                            address(instruction.output, part, arena),

@@ -6,6 +6,7 @@
 #include "kernels/call_counts.h"
 #include "memory/arena.h"
 #include "pipeline/compile/layout/global_order.h"
+#include "pipeline/runtime/stage/borrowing.h"
 #include "pipeline/runtime/stage/packings.h"
 
 namespace troupe::pipeline {
@@ -41,8 +42,8 @@ class Executor : Immovable {
   void copy_literals(memory::Stream& stream, int task, const Part& part, std::byte* arena) const;
 
   /// Must be called from a task given to the stream. An error names its node.
-  void launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault,
-              InstructionRange range) const;
+  void launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault, InstructionRange range,
+              std::span<const BorrowedInput> borrowed = {}) const;
 
   const kernels::CallCounts& calls_of(int task) const { return tasks_.at(task).calls; }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "memory/cuda/fast_paths.h"
+#include "pipeline/runtime/stage/borrowing.h"
 
 namespace troupe::pipeline {
 namespace {
@@ -87,7 +88,8 @@ void StageActor::attempt(const Command& command, const Launches& launches) {
 
 void StageActor::launch(const Command& command, InstructionRange range) {
   attempt(command, [&] {
-    executor_of(command).launch(command.index, *command.part, share().arena.data(), fault_of(command), range);
+    executor_of(command).launch(command.index, *command.part, share().arena.data(), fault_of(command), range,
+                                is_gpu() ? std::vector<BorrowedInput>{} : borrowed_inputs(command));
   });
 }
 
@@ -150,6 +152,9 @@ void StageActor::prepare_transfer(Work& work) {
     if (command.part->program->holds_up_passes(location)) accesses.push_back(state_token());
   }
   const auto [from, to] = environment_.worker_map.ends_of(transfer);
+  if (transfer.from == caller && !is_gpu() &&
+      environment_.worker_map.is_here(environment_.worker_map.of_stage(from)))
+    copy_only_unborrowed(command, message);
   if (sends) {
     work.action = Work::Send{environment_.worker_map.of_stage(to), std::move(message)};
   } else {
