@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -155,6 +157,14 @@ def compare_actions(setting: Setting) -> list[Row]:
     return [Row("time per action", "PyTorch, 1F1B", "µs", ours, theirs, Goal(1 / 70, 1 / 100))]
 
 
+def separate_rows_per_second(setting: Setting) -> float:
+    """What the machine gives when all devices are busy and exchange nothing, at the pace of the slowest."""
+    alone = [replace(setting, device_list=device) for device in setting.devices]
+    with ThreadPoolExecutor(len(alone)) as pool:
+        results = pool.map(partial(train, SHALLOW), alone)
+    return len(alone) * SHALLOW.rows / max(map(step_seconds, results))
+
+
 def compare_replicas(setting: Setting) -> list[Row]:
     """Each device is a replica."""
     trials = [Trial(SHALLOW.name, PEER_STEPS, parts, pytorch.DATA_PARALLEL) for parts in (1, 2, 4, 8)]
@@ -164,12 +174,14 @@ def compare_replicas(setting: Setting) -> list[Row]:
         ours = train(SHALLOW, setting, "--replicas", len(setting.devices))
         alone = train(SHALLOW, replace(setting, device_list=setting.devices[0]))
         results = [ours, alone, train(SHALLOW, setting), run_checked(peer, setting, ours)]
-        rounds.append([SHALLOW.rows / step_seconds(result) for result in results])
+        speeds = [SHALLOW.rows / step_seconds(result) for result in results]
+        rounds.append([*speeds, separate_rows_per_second(setting)])
     own, *others = (list(speeds) for speeds in zip(*rounds, strict=True))
     peers = {
         "troupe on one device": Goal(0.85 * len(setting.devices), len(setting.devices)),
         "troupe as one pipeline": None,
         f"PyTorch {torch.__version__}, {describe(peer)}": Goal(1.2, 1.5),
+        "troupe as a separate job on each device": None,
     }
     return [
         Row("one-layer training on replicas", name, "rows/s", own, speeds, goal)
