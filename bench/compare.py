@@ -17,7 +17,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
 from exports import make_parser
-from peers import serving, training, waiting
+from peers import jobs, serving, training, waiting
 from peers.setting import Setting
 from peers.table import Row, print_table
 
@@ -30,7 +30,8 @@ ROWS: dict[str, Callable[[Setting], list[Row]]] = {
     "bf16": training.compare_autocast,
     "actions": training.compare_actions,
     "memory": training.compare_memory,
-    "replicas": training.compare_replicas,
+    "replicas": partial(training.compare_replicas, jobs.SHALLOW),
+    "replicas-probe": partial(training.compare_replicas, jobs.PROBE),
     "waiting": waiting.compare,
 }
 

@@ -1,7 +1,7 @@
 """The training jobs, in PyTorch, and their exports."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 LAYERS, WIDTH, HEADS, VOCABULARY, LENGTH = 8, 256, 4, 256, 128
+PROBE_CLASSES = 1000
 LEARNING_RATE = 1e-3
 
 
@@ -74,6 +75,11 @@ def wide_data(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return inputs, np.tanh(inputs)
 
 
+def probe_data(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    inputs, _ = wide_data(rows)
+    return inputs, inputs[:, :PROBE_CLASSES].argmax(axis=1)
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -132,7 +138,15 @@ SHALLOW = Job(
     micro_batches=8,
     steps=10,
 )
-JOBS = {job.name: job for job in (GPT, TINY, SHALLOW)}
+# A classifier on frozen features, in the sizes of ViT-L and ImageNet.
+PROBE = replace(
+    SHALLOW,
+    name="linear-probe",
+    make_layers=lambda: [nn.Linear(1024, PROBE_CLASSES)],
+    make_data=probe_data,
+    loss=functional.cross_entropy,
+)
+JOBS = {job.name: job for job in (GPT, TINY, SHALLOW, PROBE)}
 
 # Each weight of a matrix is in three products. Causal attention needs half of its six.
 GPT_OPERATIONS_PER_TOKEN = 6 * (12 * LAYERS * WIDTH + VOCABULARY) * WIDTH + 6 * LAYERS * LENGTH * WIDTH

@@ -14,7 +14,7 @@ import torch
 import command
 from command import MIB
 from peers import pytorch
-from peers.jobs import GPT, GPT_OPERATIONS_PER_TOKEN, LAYERS, LEARNING_RATE, LENGTH, SHALLOW, TINY, Job
+from peers.jobs import GPT, GPT_OPERATIONS_PER_TOKEN, LAYERS, LEARNING_RATE, LENGTH, TINY, Job
 from peers.pytorch import Result, Trial
 from peers.setting import Setting
 from peers.table import Goal, Row
@@ -157,25 +157,25 @@ def compare_actions(setting: Setting) -> list[Row]:
     return [Row("time per action", "PyTorch, 1F1B", "µs", ours, theirs, Goal(1 / 70, 1 / 100))]
 
 
-def separate_rows_per_second(setting: Setting) -> float:
+def separate_rows_per_second(job: Job, setting: Setting) -> float:
     """What the machine gives when all devices are busy and exchange nothing, at the pace of the slowest."""
     alone = [replace(setting, device_list=device) for device in setting.devices]
     with ThreadPoolExecutor(len(alone)) as pool:
-        results = pool.map(partial(train, SHALLOW), alone)
-    return len(alone) * SHALLOW.rows / max(map(step_seconds, results))
+        results = pool.map(partial(train, job), alone)
+    return len(alone) * job.rows / max(map(step_seconds, results))
 
 
-def compare_replicas(setting: Setting) -> list[Row]:
+def compare_replicas(job: Job, setting: Setting) -> list[Row]:
     """Each device is a replica."""
-    trials = [Trial(SHALLOW.name, PEER_STEPS, parts, pytorch.DATA_PARALLEL) for parts in (1, 2, 4, 8)]
+    trials = [Trial(job.name, PEER_STEPS, parts, pytorch.DATA_PARALLEL) for parts in (1, 2, 4, 8)]
     peer = fastest(trials, setting)
     rounds = []
     for _ in range(setting.rounds):
-        ours = train(SHALLOW, setting, "--replicas", len(setting.devices))
-        alone = train(SHALLOW, replace(setting, device_list=setting.devices[0]))
-        results = [ours, alone, train(SHALLOW, setting), run_checked(peer, setting, ours)]
-        speeds = [SHALLOW.rows / step_seconds(result) for result in results]
-        rounds.append([*speeds, separate_rows_per_second(setting)])
+        ours = train(job, setting, "--replicas", len(setting.devices))
+        alone = train(job, replace(setting, device_list=setting.devices[0]))
+        results = [ours, alone, train(job, setting), run_checked(peer, setting, ours)]
+        speeds = [job.rows / step_seconds(result) for result in results]
+        rounds.append([*speeds, separate_rows_per_second(job, setting)])
     own, *others = (list(speeds) for speeds in zip(*rounds, strict=True))
     peers = {
         "troupe on one device": Goal(0.85 * len(setting.devices), len(setting.devices)),
@@ -184,6 +184,6 @@ def compare_replicas(setting: Setting) -> list[Row]:
         "troupe as a separate job on each device": None,
     }
     return [
-        Row("one-layer training on replicas", name, "rows/s", own, speeds, goal)
+        Row(f"{job.name} training on replicas", name, "rows/s", own, speeds, goal)
         for (name, goal), speeds in zip(peers.items(), others, strict=True)
     ]
