@@ -6,6 +6,7 @@
 #include <fstream>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "graph/differentiate.h"
 #include "graph/operations.h"
@@ -172,37 +173,53 @@ TEST_P(OperatorCases, MatchOnnxRuntime) {
   }
 }
 
-/// Makes the only output a random weighted sum of itself.
-graph::Graph with_scalar_loss(graph::Graph forward, graph::Origin origin) {
+double dot(const Tensor& left, const Tensor& right) {
+  const std::vector<double> numbers = numbers_in(left);
+  return std::inner_product(numbers.begin(), numbers.end(), numbers_in(right).begin(), 0.0);
+}
+
+/// Makes the only output a weighted sum of itself.
+graph::Graph with_scalar_loss(graph::Graph forward, const Tensor& factors, graph::Origin origin) {
   graph::Builder builder{std::move(forward)};
   builder.set_origin(origin);
   graph::Output& output = builder.graph().outputs.at(0);
-  const graph::Value result{builder, output.node};
-  const graph::Value weighted = result * builder.literal(random_floats(result.shape(), 7));
+  const graph::Value weighted = graph::Value{builder, output.node} * builder.literal(factors);
   output.node = reshape(sum(weighted, all_axes(weighted)), {}).index();
   return std::move(builder).finish();
 }
 
-double loss_after_nudge(const graph::Graph& graph, std::vector<Tensor> weights, std::size_t parameter,
-                        const Tensor& direction, float distance) {
-  const Tensor nudged{direction.type()};
-  std::ranges::transform(weights[parameter].values<float>(), direction.values<float>(),
-                         nudged.values<float>().begin(),
-                         [&](float value, float step) { return value + distance * step; });
-  weights[parameter] = nudged;
-  return numbers_in(graph::Interpreter{graph, {}, weights}.value(graph.outputs[0].node)).at(0);
+/// The slope of that sum as one parameter moves. Steps short enough to pass no kink magnify the rounding of
+/// float32, so the sum is in float64 and several steps are pooled.
+double finite_slope(const graph::Graph& forward, const Tensor& factors, std::vector<Tensor> weights,
+                    std::size_t parameter, const Tensor& direction) {
+  const Tensor start = std::exchange(weights[parameter], Tensor{direction.type()});
+  const auto loss_at = [&](float distance) {
+    std::ranges::transform(start.values<float>(), direction.values<float>(),
+                           weights[parameter].values<float>().begin(),
+                           [&](float value, float step) { return value + distance * step; });
+    return dot(graph::Interpreter{forward, {}, weights}.value(forward.outputs[0].node), factors);
+  };
+  double rise = 0;
+  double run = 0;
+  for (const float distance : {5e-4F, 4.7e-4F, 4.4e-4F, 4.1e-4F}) {
+    rise += loss_at(distance) - loss_at(-distance);
+    run += 2 * distance;
+  }
+  return rise / run;
 }
 
 TEST_P(OperatorCases, HaveTheGradientsOfFiniteDifferences) {
-  constexpr float distance = 5e-4F;
   const auto model = graph::load_onnx(file(".onnx"));
   const std::vector<Tensor> weights = weights_of(*model);
   std::vector<bool> learnable;
   for (const auto& parameter : model->parameters) learnable.push_back(parameter.learnable);
   for (const std::string& name : model->outputs) {
     const graph::Graph forward = model->lower({.outputs = {name}});
-    if (!is_floating(forward.nodes[forward.outputs[0].node].type.element)) continue;
-    const graph::Graph loss = with_scalar_loss(forward, static_cast<graph::Origin>(model->nodes.size() - 1));
+    const TensorType& output = forward.nodes[forward.outputs[0].node].type;
+    if (!is_floating(output.element)) continue;
+    const Tensor factors = random_floats(output.shape, 7);
+    const graph::Graph loss =
+        with_scalar_loss(forward, factors, static_cast<graph::Origin>(model->nodes.size() - 1));
     const graph::Graph backward = differentiate(loss, learnable);
     const graph::Interpreter values{backward, {}, weights};
     for (const graph::Node& node : loss.nodes) {
@@ -210,13 +227,9 @@ TEST_P(OperatorCases, HaveTheGradientsOfFiniteDifferences) {
       if (!parameter || !learnable[parameter->index]) continue;
       const auto [lowest, highest] = std::ranges::minmax(weights[parameter->index].values<float>());
       const Tensor direction = random_floats(node.type.shape, parameter->index, std::max(-lowest, highest));
-      const double slope = (loss_after_nudge(loss, weights, parameter->index, direction, distance) -
-                            loss_after_nudge(loss, weights, parameter->index, direction, -distance)) /
-                           (2 * distance);
-      const std::vector<double> gradient = numbers_in(values.gradient(parameter->index).value_or(Tensor{}));
-      EXPECT_NEAR(
-          std::inner_product(gradient.begin(), gradient.end(), direction.values<float>().begin(), 0.0), slope,
-          5e-3 * (1 + std::abs(slope)))
+      const double slope = finite_slope(forward, factors, weights, parameter->index, direction);
+      EXPECT_NEAR(dot(values.gradient(parameter->index).value_or(Tensor{}), direction), slope,
+                  5e-3 * (1 + std::abs(slope)))
           << name << " by " << model->parameters[parameter->index].name;
     }
   }
