@@ -1,13 +1,14 @@
-add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow=local;-Wno-missing-field-initializers>"
-  # GCC 12 reports these inside the standard library, on correct code.
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)  # Else the shared library costs inlining.
 if(TROUPE_SANITIZER)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TROUPE_SANITIZER}>)
   add_link_options(-fsanitize=${TROUPE_SANITIZER})
   # GCC warns that ThreadSanitizer does not see Asio's fences. It sees the locks around them, which is enough.
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
+else()  # Finding warnings takes time, and the plain build has all the code.
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow=local;-Wno-missing-field-initializers>"
+    # GCC 12 reports these inside the standard library, on correct code.
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 endif()
 
 # troupe_library(NAME [FOLDERS subfolder...] [PUBLIC library...] [PRIVATE library...])

@@ -12,7 +12,8 @@ function(troupe_test_under_avx2 name)
   target_sources(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/avx2.cpp)
   target_link_libraries(${name}_test PRIVATE hwy::hwy DNNL::dnnl)
   add_test(NAME ${name}_avx2 COMMAND ${name}_test --gtest_brief=1)
-  set_tests_properties(${name}_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
+  set_tests_properties(${name}_avx2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2
+                                               SKIP_REGULAR_EXPRESSION "nothing beyond AVX2")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

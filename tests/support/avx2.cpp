@@ -27,6 +27,9 @@ class InstructionSetLimit : public testing::Environment {
  public:
   void SetUp() override {
     if (!is_held_to_avx2()) return;
+    if ((hwy::SupportedTargets() & beyond_avx2) == 0 && !__builtin_cpu_supports("avxvnni")) {
+      GTEST_SKIP() << "the processor has nothing beyond AVX2, so the plain run is this one";
+    }
     hwy::DisableTargets(beyond_avx2);
     ASSERT_LE(kernels::host::best_vectors().tile_columns, avx2_tile_columns) << "Highway ignores the limit";
     ASSERT_EQ(dnnl_get_effective_cpu_isa() & ~dnnl_cpu_isa_avx2, 0) << "oneDNN ignores the limit";
