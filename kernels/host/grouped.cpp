@@ -12,10 +12,6 @@ namespace {
 
 constexpr std::int64_t group_band_rows = 32 * tile_rows;
 
-Matrix float_rows(float* data, std::int64_t stride) {
-  return {reinterpret_cast<std::byte*>(data), ElementType::float32, stride, 1};
-}
-
 /// What the two passes share. The workspace starts with the rows in the order of their groups.
 class GroupedKernel : public TunedKernel {
  public:
@@ -143,7 +139,7 @@ class GroupedProductKernel final : public GroupedKernel {
       const Rows band = band_of(rows, first);
       copy_rows(matrix_of(arguments, 0), band, depth_, product.left);
       product.rows = std::ssize(band);
-      multiply_through(vectors_, product, {}, block_.depth, scratch);
+      multiply_through(vectors_, product, {}, block_, scratch);
       for (std::int64_t place = 0; const std::int64_t row : band)
         vectors_.narrow(element_, sums + place++ * block_.columns, product.columns,
                         advance(arguments.output, element_, row * columns_ + column));
@@ -222,7 +218,7 @@ class GroupedGradientKernel final : public GroupedKernel {
       copy_rows(matrix_of(arguments, 0).from(0, square.row), band, product.rows, left);
       copy_rows(matrix_of(arguments, 2).from(0, square.column), band, product.columns, right);
       product.depth = std::ssize(band);
-      multiply_through(vectors_, product, {}, group_band_rows, scratch);
+      multiply_through(vectors_, product, {}, {group_band_rows, side}, scratch);
     }
     const Matrix output = Matrix{arguments.output, element_, columns_, 1}.from(
         square.group * depth_ + square.row, square.column);

@@ -18,9 +18,15 @@ PackedProduct rows_of(const Product& block, std::int64_t row, std::int64_t rows)
           .output_stride = block.output.row_stride};
 }
 
+/// Where a left operand that has no rows of floats is copied to.
+struct LeftCopy {
+  float* rows = nullptr;
+  bool is_whole = false;  ///< Otherwise each band replaces the one before.
+};
+
 /// The right operand is one block, and the addend has rows of floats.
 void multiply_by_panels(const Vectors& vectors, const Product& block, const float* panels, Lookahead& ahead,
-                        float* band) {
+                        LeftCopy copy) {
   const bool is_in_place = block.left.has_float_rows();
   const std::int64_t height = is_in_place ? block.rows : even_part(block.rows, band_rows, tile_rows);
   for (std::int64_t row = 0; row < block.rows; row += height) {
@@ -28,8 +34,9 @@ void multiply_by_panels(const Vectors& vectors, const Product& block, const floa
     product.panels = panels;
     if (!is_in_place) {
       const std::int64_t end = row + product.rows;
-      product.left = band;
       product.left_stride = band_stride(block.depth);
+      float* const band = copy.rows + (copy.is_whole ? row * product.left_stride : 0);
+      product.left = band;
       product.next_left =
           lookahead_of(block.left.from(end, 0), {std::min(height, block.rows - end), block.depth});
       unpack(vectors, block.left.from(row, 0), product.rows, block.depth, band, product.left_stride);
@@ -38,26 +45,41 @@ void multiply_by_panels(const Vectors& vectors, const Product& block, const floa
   }
 }
 
-void multiply_block(const Vectors& vectors, Product block, Lookahead ahead, float* scratch) {
+void multiply_block(const Vectors& vectors, Product block, Lookahead ahead, float* panels, LeftCopy copy) {
   if (block.packed.packing != nullptr) {
     const std::int64_t rest = block.columns % vectors.tile_columns;
     const std::int64_t whole = block.columns - rest;
     if (whole > 0)
-      multiply_by_panels(vectors, part_of(block, 0, 0, block.rows, whole), block.packed.data(), ahead,
-                         scratch);
+      multiply_by_panels(vectors, part_of(block, 0, 0, block.rows, whole), block.packed.data(), ahead, copy);
     if (rest == 0) return;
     block = part_of(block, 0, whole, block.rows, rest);
-    block.right = {reinterpret_cast<std::byte*>(block.packed.data()), ElementType::float32, rest, 1};
+    block.right = float_rows(block.packed.data(), rest);
   }
-  pack_panels(vectors, block.right, {block.depth, block.columns}, scratch);
-  multiply_by_panels(vectors, block, scratch, ahead,
-                     scratch + block.depth * round_up(block.columns, tile_columns_max));
+  pack_panels(vectors, block.right, {block.depth, block.columns}, panels);
+  multiply_by_panels(vectors, block, panels, ahead, copy);
 }
 
-Lookahead first_block_of(const Product& product, std::int64_t block_depth) {
-  const BlockSize size{std::min(block_depth, product.depth), product.columns};
+Lookahead first_block_of(const Product& product, BlockSize block) {
+  const BlockSize size{std::min(block.depth, product.depth), std::min(block.columns, product.columns)};
   if (product.packed.packing == nullptr) return lookahead_of(product.right, size);
   return Lookahead::of_run(product.packed.data(), size.floats());
+}
+
+/// Takes a product that is one block deep across its columns. The first block copies the left operand for
+/// all.
+void multiply_across(const Vectors& vectors, Product product, const Product& next, BlockSize block,
+                     float* scratch) {
+  const std::int64_t columns_to_pack =
+      product.packed.packing != nullptr ? tile_columns_max : std::min(block.columns, product.columns);
+  const LeftCopy copy{scratch + panel_floats({product.depth, columns_to_pack}),
+                      product.columns > block.columns};
+  while (product.columns > block.columns) {
+    const Product first = part_of(product, 0, 0, product.rows, block.columns);
+    product = part_of(product, 0, block.columns, product.rows, product.columns);
+    multiply_block(vectors, first, first_block_of(product, block), scratch, copy);
+    if (!product.left.has_float_rows()) product.left = float_rows(copy.rows, band_stride(product.depth));
+  }
+  multiply_block(vectors, product, first_block_of(next, block), scratch, copy);
 }
 
 /// Does most of the columns, and returns how many.
@@ -95,7 +117,7 @@ bool is_thin(const Product& product) {
          (right.column_stride == 1 || (right.row_stride == 1 && product.depth % 4 == 0));
 }
 
-void multiply_through(const Vectors& vectors, Product product, const Product& next, std::int64_t block_depth,
+void multiply_through(const Vectors& vectors, Product product, const Product& next, BlockSize block,
                       float* scratch) {
   if (product.addend.data != nullptr && !product.addend.has_float_rows()) {
     unpack(vectors, product.addend, product.rows, product.columns, floats(product.output.data),
@@ -103,21 +125,21 @@ void multiply_through(const Vectors& vectors, Product product, const Product& ne
     product.addend = product.output;
   }
   if (product.packed.packing == nullptr && is_thin(product)) {
-    const std::int64_t done = multiply_thin(vectors, product, block_depth, scratch);
+    const std::int64_t done = multiply_thin(vectors, product, block.depth, scratch);
     if (done == product.columns) return;
     product = part_of(product, 0, done, product.rows, product.columns);
   }
-  while (product.depth > block_depth) {
-    Product block = product;
-    block.depth = block_depth;
-    product.left = product.left.from(0, block_depth);
-    product.right = product.right.from(block_depth, 0);
-    product.packed = product.packed.from(block_depth, 0);
+  while (product.depth > block.depth) {
+    Product first = product;
+    first.depth = block.depth;
+    product.left = product.left.from(0, block.depth);
+    product.right = product.right.from(block.depth, 0);
+    product.packed = product.packed.from(block.depth, 0);
     product.addend = product.output;
-    product.depth -= block_depth;
-    multiply_block(vectors, block, first_block_of(product, block_depth), scratch);
+    product.depth -= block.depth;
+    multiply_across(vectors, first, product, block, scratch);
   }
-  multiply_block(vectors, product, first_block_of(next, block_depth), scratch);
+  multiply_across(vectors, product, next, block, scratch);
 }
 
 }  // namespace troupe::kernels::host

@@ -47,13 +47,18 @@ Product part_of(const Product& whole, std::int64_t row, std::int64_t column, std
 /// Whether the right operand is read where it lies, by its rows or by its columns.
 bool is_thin(const Product& product);
 
-/// Enough for `multiply_through`, however the operands lie.
-constexpr std::int64_t scratch_floats_max(BlockSize block) {
-  return block.depth * round_up(block.columns, tile_columns_max) + band_rows * band_stride(block.depth);
+constexpr std::int64_t panel_floats(BlockSize block) {
+  return block.depth * round_up(block.columns, tile_columns_max);
 }
 
-/// Takes a product that is one block wide through its depth, and prefetches the start of `next`.
-void multiply_through(const Vectors& vectors, Product product, const Product& next, std::int64_t block_depth,
+/// Enough for a product that is one block wide, however the operands lie.
+constexpr std::int64_t scratch_floats_max(BlockSize block) {
+  return panel_floats(block) + band_rows * band_stride(block.depth);
+}
+
+/// Multiplies a block at a time, and prefetches the start of `next`. `scratch` holds a block's panels, and
+/// then a band if the left operand is copied, or all its rows if the product is wider than a block.
+void multiply_through(const Vectors& vectors, Product product, const Product& next, BlockSize block,
                       float* scratch);
 
 }  // namespace troupe::kernels::host

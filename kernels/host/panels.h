@@ -54,7 +54,7 @@ struct Lookahead {
   std::int64_t lines() const { return runs * divide_up(run_bytes, step); }
 
   void prefetch_lines(std::int64_t count) {
-    for (; count > 0 && runs > 0; --count) {
+    for (; runs > 0 && count > 0; --count) {
       __builtin_prefetch(run + done, 0, 2);
       done += step;
       if (done < run_bytes) continue;

@@ -9,26 +9,27 @@ namespace troupe::kernels::host {
 namespace {
 
 constexpr std::int64_t task_rows_max = 1536;
+constexpr std::int64_t task_columns_max = 2048;
 
-/// Multiplies floats. A task is one block wide.
+/// Multiplies floats. A task is one block wide, unless its blocks can share a copy of the left operand.
 class ProductKernel final : public TunedKernel {
  public:
   ProductKernel(const Call& call, Threads threads, bool is_packed)
-      : TunedKernel(threads),
-        element_(call.output.element),
-        tasks_(call),
-        block_depth_(BlockSize::of(tasks_.depth, tasks_.columns).depth) {
+      : TunedKernel(threads), element_(call.output.element), tasks_(call) {
     // With few rows, the time goes to reading the right operand, which is fastest in long runs.
     if (is_unpacked()) {
       tasks_.task_columns = even_part(tasks_.columns, block_columns_max, tile_columns_max);
     } else if (tasks_.rows <= 2 * tile_rows && tasks_.input(1).column_stride != 1) {
       tasks_.task_columns = vectors_.tile_columns;
+    } else if (element_ == ElementType::float32 && !tasks_.input(0).has_float_rows()) {
+      tasks_.task_columns = even_part(tasks_.columns, task_columns_max, tile_columns_max);
     } else {
       tasks_.task_columns = BlockSize::of(tasks_.depth, tasks_.columns).columns;
     }
     tasks_.task_rows = even_part(
         tasks_.rows, element_ == ElementType::float32 ? task_rows_max : task_rows_max / 4, tile_rows);
     tasks_.share_evenly(threads.count());
+    block_ = BlockSize::of(tasks_.depth, tasks_.task_columns);
     scratch_floats_ = packed_floats() + sum_floats();
     if (is_packed) use_packing(call);
   }
@@ -56,6 +57,7 @@ class ProductKernel final : public TunedKernel {
     std::int64_t& columns = tasks_.task_columns;
     columns = tasks_.rows <= thin_rows_max ? tile_columns_max : Packing::group_columns;
     while (columns > tile_columns_max && tasks_.count() % threads_.count() != 0) columns /= 2;
+    block_.columns = columns;
   }
 
   bool is_unpacked() const {
@@ -63,12 +65,13 @@ class ProductKernel final : public TunedKernel {
         {.left = tasks_.input(0), .right = tasks_.input(1), .rows = tasks_.rows, .depth = tasks_.depth});
   }
 
-  /// A block's panels and a band, or a thin product's sums.
+  /// A block's panels and a copy of the left operand, or a thin product's sums.
   std::int64_t packed_floats() const {
     const std::int64_t columns = round_up(tasks_.task_columns, tile_columns_max);
-    if (is_unpacked()) return std::max(block_depth_ * tile_columns_max, tasks_.rows * columns);
-    return block_depth_ * columns +
-           (tasks_.input(0).has_float_rows() ? 0 : band_rows * band_stride(block_depth_));
+    if (is_unpacked()) return std::max(block_.depth * tile_columns_max, tasks_.rows * columns);
+    if (tasks_.input(0).has_float_rows()) return panel_floats(block_);
+    const std::int64_t copied_rows = tasks_.task_columns > block_.columns ? tasks_.task_rows : band_rows;
+    return panel_floats(block_) + copied_rows * band_stride(block_.depth);
   }
 
   /// Sums that will be rounded to 16 bits wait in floats until they are complete.
@@ -89,20 +92,18 @@ class ProductKernel final : public TunedKernel {
   }
 
   void carry_out(Product task, const Product& next, float* scratch) const {
-    if (element_ == ElementType::float32)
-      return multiply_through(vectors_, task, next, block_depth_, scratch);
+    if (element_ == ElementType::float32) return multiply_through(vectors_, task, next, block_, scratch);
     float* sums = scratch + packed_floats();
     const std::int64_t stride = tasks_.task_columns;
-    const Matrix destination =
-        std::exchange(task.output, {reinterpret_cast<std::byte*>(sums), ElementType::float32, stride, 1});
-    multiply_through(vectors_, task, next, block_depth_, scratch);
+    const Matrix destination = std::exchange(task.output, float_rows(sums, stride));
+    multiply_through(vectors_, task, next, block_, scratch);
     for (std::int64_t row = 0; row < task.rows; ++row)
       vectors_.narrow(element_, sums + row * stride, task.columns, destination.from(row, 0).data);
   }
 
   ElementType element_;
   ProductTasks tasks_;
-  std::int64_t block_depth_;
+  BlockSize block_;
   std::int64_t scratch_floats_ = 0;  ///< For each thread.
   std::optional<Packing> packing_;
 };

@@ -78,6 +78,10 @@ struct Matrix {
   bool has_float_rows() const { return element == ElementType::float32 && column_stride == 1; }
 };
 
+inline Matrix float_rows(float* data, std::int64_t stride) {
+  return {reinterpret_cast<std::byte*>(data), ElementType::float32, stride, 1};
+}
+
 /// Copies part of a matrix to rows of floats.
 void unpack(const Vectors& vectors, const Matrix& matrix, std::int64_t rows, std::int64_t columns, float* to,
             std::int64_t to_stride);

@@ -5,9 +5,6 @@ inline constexpr int tile_vectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 
 inline constexpr Count tile_columns = tile_vectors * lanes;
 static_assert(tile_columns_max % tile_columns == 0);
 
-/// A tile prefetches once in this much depth. The processor finds the panels by itself.
-inline constexpr Count tile_stride = 32;
-
 void deal(const float* from, Count count, float* to, Count panel_stride) {
   for (; count >= tile_columns; count -= tile_columns, from += tile_columns, to += panel_stride) {
 #pragma GCC unroll 4
@@ -113,20 +110,40 @@ HWY_INLINE void prefetch_tile(const float* tile, Count stride) {
     __builtin_prefetch(tile + i % Rows * stride + Width * lanes - 1 - i / Rows * 16);
 }
 
-/// The next rows of the left operand, and what the caller will need next. A pace is in lines for each
-/// `tile_stride`.
+/// The next rows of the left operand, and what the caller will need next. The processor finds the panels by
+/// itself.
 struct Prefetches {
   Lookahead left;
-  Count left_pace;
   Lookahead& ahead;
-  Count ahead_pace;
+  Count interval;        ///< A tile prefetches once in this much depth.
+  Count left_pace = 0;   ///< In lines each time.
+  Count ahead_pace = 0;  ///< Likewise.
 };
+
+/// How often a tile can prefetch in a strip.
+Count chances_in_strip(const PackedProduct& product, Count interval) {
+  return divide_up(product.columns, tile_columns) * divide_up(product.depth, interval);
+}
+
+/// Main memory is fastest when it is asked evenly, but where a core runs two threads, each instruction takes
+/// from the multiply-adds. So the interval is long if there is little to fetch.
+Prefetches prefetches_for(const PackedProduct& product, Lookahead& ahead) {
+  constexpr Count short_interval = 32;
+  const auto pace = [&](const Lookahead& lookahead, Count interval) {
+    return divide_up(lookahead.lines(),
+                     divide_up(product.rows, tile_rows) * chances_in_strip(product, interval));
+  };
+  const Count interval = pace(ahead, short_interval) > 1 ? short_interval : 2 * short_interval;
+  const Lookahead left = product.next_left.value_or(Lookahead{});
+  return {left, ahead, interval, pace(left, interval), std::min(pace(ahead, interval), 2 * tile_columns)};
+}
 
 /// The tiles of `Rows` rows, each `Width` vectors wide, that start among the columns from `first` to `end`.
 template <int Rows, int Width>
 HWY_NOINLINE void multiply_strip(const PackedProduct& strip, Count first, Count end, Prefetches& prefetches) {
   const Count depth = strip.depth;
   const Count stride = strip.left_stride;
+  const Count interval = prefetches.interval;
   const float* right = strip.panels + first * depth;
   for (Count column = first; column < end; column += tile_columns) {
     prefetch_tile<Rows, Width>(strip.output + column, strip.output_stride);
@@ -135,12 +152,12 @@ HWY_NOINLINE void multiply_strip(const PackedProduct& strip, Count first, Count 
     Vector sums[Rows * Width];
     TROUPE_EACH_SUM sums[i] = hn::Zero(tag);
     const float* left = strip.left;
-    for (Count rest = depth; rest > 0; rest -= tile_stride) {
+    for (Count rest = depth; rest > 0; rest -= interval) {
       prefetches.left.prefetch_lines(prefetches.left_pace);
       prefetches.ahead.prefetch_lines(prefetches.ahead_pace);
       // With a count that it knows, GCC interleaves the steps, and spills a sum.
-#pragma GCC unroll 4
-      for (const float* stop = left + std::min(rest, tile_stride); left != stop; right += tile_columns)
+#pragma GCC unroll 16 / tile_vectors
+      for (const float* stop = left + std::min(rest, interval); left != stop; right += tile_columns)
         add_outer_product<Rows, Width>(left++, stride, right, sums);
     }
     store_tile<Rows, Width>(strip, column, sums);
@@ -166,12 +183,8 @@ HWY_INLINE void spread_over_cache(PackedProduct& strip, Count rows, float* copy)
 void multiply(const PackedProduct& product, Lookahead& ahead) {
   const Count rest = product.columns % tile_columns;
   const Count wide = product.columns - (rest <= tile_columns / 2 ? rest : 0);
-  const Count strip_chances =
-      divide_up(product.columns, tile_columns) * divide_up(product.depth, tile_stride);
-  const Count chances = divide_up(product.rows, tile_rows) * strip_chances;
-  Prefetches prefetches{product.next_left.value_or(Lookahead{}), 0, ahead,
-                        std::min(divide_up(ahead.lines(), chances), 2 * tile_columns)};
-  prefetches.left_pace = divide_up(prefetches.left.lines(), chances);
+  Prefetches prefetches = prefetches_for(product, ahead);
+  const Count strip_chances = chances_in_strip(product, prefetches.interval);
   alignas(64) float copy[tile_rows * block_depth_max];
   for (Count row = 0, rows = 0; row < product.rows; row += rows) {
     PackedProduct strip = strip_of(product, row);

@@ -116,6 +116,21 @@ TEST(Products, GiveARowTheSameBitsAloneAsAmongMany) {
   }
 }
 
+TEST(Products, GiveTheSameBitsFromALeftOperandThatBlocksShareACopyOf) {
+  check::Sampler sampler{8};
+  // Rows, depth and columns: several bands, a last part of the depth that is shorter, and several tasks.
+  for (const Shape& sizes : {Shape{101, 270, 900}, {7, 20, 2200}}) {
+    const std::int64_t rows = sizes[0], depth = sizes[1];
+    check::Case given = product_case(sampler, rows, depth, sizes[2], Spread::dense);
+    const std::vector<float> in_place = output_of(given, 1);
+    auto* left = reinterpret_cast<float*>(given.inputs[0].data());
+    const std::vector<float> by_rows(left, left + rows * depth);
+    for (std::int64_t i = 0; i < rows * depth; ++i) left[i % depth * rows + i / depth] = by_rows[i];
+    given.call.inputs[0].strides = {1, rows};
+    for (const int threads : {1, 3}) EXPECT_EQ(output_of(given, threads), in_place) << given.name;
+  }
+}
+
 /// A product's right operand as one dense matrix, whatever the sampler made of it.
 check::Case packable_case(check::Sampler& sampler, const Shape& sizes, bool by_rows, Spread left) {
   const std::int64_t rows = sizes[0], depth = sizes[1], columns = sizes[2];
