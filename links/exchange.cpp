@@ -42,9 +42,13 @@ Exchange::Exchange(std::shared_ptr<ProgressThread> progress_thread)
       backlogs_(progress_thread_->topology().count()) {}
 
 bool Exchange::send(Channel channel, std::span<const std::span<std::byte>> pieces) const {
+  return start_send(channel, pieces).get();
+}
+
+std::future<bool> Exchange::start_send(Channel channel, std::span<const std::span<std::byte>> pieces) const {
   Tally tally;
   for (const std::span<std::byte> piece : pieces) progress_thread_->send(channel, piece, tally.expect());
-  return tally.outcome().get();
+  return tally.outcome();
 }
 
 bool Exchange::receive(Channel channel, const Message& message) const {

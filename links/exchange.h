@@ -27,6 +27,9 @@ class Exchange : Immovable {
   bool send(Channel channel, std::span<const std::span<std::byte>> pieces) const;
   bool receive(Channel channel, const Message& message) const;
 
+  /// A `send` that does not wait.
+  std::future<bool> start_send(Channel channel, std::span<const std::span<std::byte>> pieces) const;
+
   /// A stream of bytes, which the two ends may divide differently. They throw where those return false.
   void write(int peer, std::span<const std::byte> bytes) const;
   void read(int peer, std::span<std::byte> bytes);

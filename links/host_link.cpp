@@ -1,6 +1,7 @@
+#include "links/host_link.h"
+
 #include <list>
 
-#include "links/link.h"
 #include "links/pieces.h"
 #include "memory/host_stream.h"
 
@@ -74,14 +75,15 @@ class Rendezvous {
 };
 
 /// The gates keep the rendezvous alive for the tasks.
-class HostLink final : public Link {
+class SharedMemoryLink final : public HostLink {
  public:
-  bool send(memory::Stream& stream, const Message& message) override {
-    auto& host = static_cast<memory::HostStream&>(stream);
+  void start_send(memory::Stream& stream, const Message& message) override {
     Rendezvous& shared = *shared_;
-    host.notify([&shared, &kept = shared.sends.add(message, shared.taken)] { shared.offer(kept.pieces); });
-    host.enqueue({{shared_, &shared.taken}, shared.sends.count()});
-    return true;
+    stream.notify([&shared, &kept = shared.sends.add(message, shared.taken)] { shared.offer(kept.pieces); });
+  }
+
+  void finish_send(memory::Stream& stream) override {
+    static_cast<memory::HostStream&>(stream).enqueue({{shared_, &shared_->taken}, shared_->sends.count()});
   }
 
   bool receive(memory::Stream& stream, const Message& message) override {
@@ -100,6 +102,19 @@ class HostLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_host_link() { return std::make_unique<HostLink>(); }
+void swap_between_hosts(memory::Stream& stream, Link& out, const Message& sent, Link& back,
+                        const Message& received) {
+  auto& host_link = dynamic_cast<HostLink&>(out);
+  host_link.start_send(stream, sent);
+  try {
+    back.receive(stream, received);
+  } catch (...) {
+    host_link.finish_send(stream);  // Or the memory could be freed while the peer reads it.
+    throw;
+  }
+  host_link.finish_send(stream);
+}
+
+std::unique_ptr<Link> make_host_link() { return std::make_unique<SharedMemoryLink>(); }
 
 }  // namespace troupe::links

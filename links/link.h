@@ -51,6 +51,10 @@ class Link : Immovable {
   virtual void abort() {}
 };
 
+/// Sends to another host device and receives from it at the same time, if it does the same.
+void swap_between_hosts(memory::Stream& stream, Link& out, const Message& sent, Link& back,
+                        const Message& received);
+
 /// Between two host devices: the receiver copies straight from the sender's memory.
 std::unique_ptr<Link> make_host_link();
 

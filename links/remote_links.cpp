@@ -3,22 +3,26 @@
 
 #include "base/errors.h"
 #include "links/exchange.h"
+#include "links/host_link.h"
 #include "memory/host_stream.h"
 
 namespace troupe::links {
 namespace {
 
 /// A host stream's worker waits while the progress thread moves the pieces.
-class RemoteLink final : public Link {
+class RemoteLink final : public HostLink {
  public:
   RemoteLink(std::shared_ptr<Exchange> exchange, Channel channel)
       : exchange_(std::move(exchange)), channel_(channel) {}
 
-  bool send(memory::Stream& stream, const Message& message) override {
-    stream.submit([exchange = exchange_, channel = channel_, pieces = message.pieces] {
-      exchange->send(channel, pieces);
+  void start_send(memory::Stream& stream, const Message& message) override {
+    stream.submit([exchange = exchange_, channel = channel_, pieces = message.pieces, sending = sending_] {
+      *sending = exchange->start_send(channel, pieces);
     });
-    return true;
+  }
+
+  void finish_send(memory::Stream& stream) override {
+    stream.submit([sending = sending_] { sending->get(); });
   }
 
   bool receive(memory::Stream& stream, const Message& message) override {
@@ -32,6 +36,7 @@ class RemoteLink final : public Link {
  private:
   std::shared_ptr<Exchange> exchange_;
   Channel channel_;
+  std::shared_ptr<std::future<bool>> sending_ = std::make_shared<std::future<bool>>();
 };
 
 /// A thread of its own plays the host's end of a staged link, and passes the messages on.

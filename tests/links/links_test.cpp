@@ -87,6 +87,25 @@ TEST_F(OneMessage, NeverHoldsTheGpuWhoseDownloadsAreNotTaken) {
   sender.synchronize();
 }
 
+TEST_F(OneMessage, CrossesAnotherInASwap) {
+  const auto there = make_host_link();
+  const auto back = make_host_link();
+  Data answer{std::byte{4}, std::byte{5}};
+  Data answered(2);
+  const Data expected = sent;
+  swap_between_hosts(sender, *there, outgoing, *back, cut(answered.data(), {2}));
+  sender.fill_zero(sent.data(), sent.size());
+
+  // The answer is taken before the first message is, which still holds its sender.
+  back->send(receiver, cut(answer.data(), {2}));
+  receiver.synchronize();
+  EXPECT_EQ(answered, answer);
+  there->receive(receiver, incoming);
+  sender.synchronize();
+  EXPECT_EQ(received, expected);
+  EXPECT_EQ(sent, Data(3));
+}
+
 TEST_F(OneMessage, LetsGoOfBothEndsOnAbort) {
   for (const auto make : {make_host_link, make_upload_link, make_download_link}) {
     const auto unread = reserved(make());

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <filesystem>
 
+#include "links/host_link.h"
 #include "pipeline/layouts.h"
 #include "support/files.h"
 
@@ -119,14 +120,16 @@ class FrailLibrary final : public kernels::Library {
   std::unique_ptr<Library> real_;
 };
 
-class FrailLink final : public links::Link {
+class FrailLink final : public links::HostLink {
  public:
   explicit FrailLink(std::unique_ptr<Link> real) : real_(std::move(real)) {}
 
-  bool send(memory::Stream& stream, const links::Message& message) override {
+  void start_send(memory::Stream& stream, const links::Message& message) override {
     Saboteur::strike(Mishap::sending);
-    return real_->send(stream, message);
+    dynamic_cast<HostLink&>(*real_).start_send(stream, message);
   }
+
+  void finish_send(memory::Stream& stream) override { dynamic_cast<HostLink&>(*real_).finish_send(stream); }
 
   bool receive(memory::Stream& stream, const links::Message& message) override {
     Saboteur::strike(Mishap::receiving);

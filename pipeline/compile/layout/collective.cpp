@@ -38,12 +38,14 @@ void Collective::move(int from, const Run& source, int to, const Run& destinatio
 void Collective::exchange() {
   for (const auto& [meeting, by_sender] : std::exchange(messages_, {})) {
     const std::array stages{meeting[1], meeting[2]};
+    const bool can_swap =
+        builder_.plan().device_of(stages[0]).kind == builder_.plan().device_of(stages[1]).kind;
     for (std::size_t turn = 0; turn < std::max(by_sender[0].size(), by_sender[1].size()); ++turn) {
       // Both send before either adds, so that the two add at the same time.
       for (const std::size_t side : {0, 1}) {
         if (turn >= by_sender[side].size()) continue;
         send(stages[side], stages[1 - side], by_sender[side][turn]);
-        builder_.latest_transfer().starts_swap = side == 0 && turn < by_sender[1].size();
+        builder_.latest_transfer().starts_swap = can_swap && side == 0 && turn < by_sender[1].size();
       }
       for (const int stage : stages) {
         while (backlogs_[stage].size > backlog_limit(stage)) add_oldest(stage);

@@ -103,8 +103,8 @@ struct Transfer {
   int to = 0;
   std::vector<Piece> pieces;
 
-  /// The next transfer goes the other way, and follows it at once in the global order. Two GPUs carry both
-  /// at the same time.
+  /// The next transfer goes the other way, and follows it at once in the global order. The two devices are of
+  /// one kind, and carry both at the same time.
   bool starts_swap = false;
 
   Bytes size() const;

@@ -58,12 +58,10 @@ class StepSimulator {
     double time = swap_start_.value_or(std::max(from.transferring, to.transferring));
     for (const Transfer::Piece& piece : transfer.pieces)
       time = std::max({time, time_of(piece.source, from), time_of(piece.destination, to)});
-    const auto is_gpu = [&](int stage) { return plan_.device_of(stage).kind == DeviceKind::cuda; };
-    const bool shares_time = transfer.starts_swap && is_gpu(transfer.from) && is_gpu(transfer.to);
-    swap_start_ = shares_time ? std::optional{time} : std::nullopt;
+    swap_start_ = transfer.starts_swap ? std::optional{time} : std::nullopt;
     time += plan_.speed_of(transfer.from).transfer_seconds(transfer.size());
     from.transferring = to.transferring = time = std::max(time, from.transferring);
-    if (shares_time) return;
+    if (transfer.starts_swap) return;
     for (const Transfer::Piece& piece : transfer.pieces) {
       time_of(piece.destination, to) = time;
       if (program.holds_up_passes(piece.source)) from.computing = time;

@@ -162,7 +162,7 @@ bool DeviceActor::issue_next() {
   // A staged transfer ends only if this thread polls. Were a transfer between GPUs to go ahead, launches
   // could queue up behind it until they block the thread, while it in turn waits for the staged one.
   if (is_between_gpus && resources_->transfer.finished_count() < staged_until_) return false;
-  const bool is_pair = peer == worker_ || (is_between_gpus && work.command.transfer().starts_swap);
+  const bool is_pair = peer == worker_ || (peer && work.command.transfer().starts_swap);
   if (!(is_pair ? has_come(1) && issue_pair() : issue_single())) return false;
   const int count = is_pair ? 2 : 1;
   waiting_.erase(waiting_.begin(), waiting_.begin() + count);
@@ -184,7 +184,7 @@ bool DeviceActor::issue_single() {
   return true;
 }
 
-/// A send and a receive become one piece of work: a copy within the worker, or a swap with another GPU.
+/// A send and a receive become one piece of work: a copy within the worker, or a swap with another.
 bool DeviceActor::issue_pair() {
   const bool sends_first = std::holds_alternative<Work::Send>(waiting_[0]->action);
   const std::shared_ptr<Work>& send = waiting_[sends_first ? 0 : 1];
@@ -196,10 +196,13 @@ bool DeviceActor::issue_pair() {
     queue.begin(send, resources_->compute);
   }
   const auto& [peer, sent] = std::get<Work::Send>(send->action);
+  const links::Message& received = std::get<Work::Receive>(receive->action).message;
   if (peer == worker_) {
     ensure(enqueue(*send, queue) && enqueue(*receive, queue), "a link within a worker is always ready");
-  } else if (!joined_->swap({worker_, peer}, queue.stream(), sent,
-                            std::get<Work::Receive>(receive->action).message)) {
+  } else if (!is_gpu(worker_)) {
+    links::swap_between_hosts(queue.stream(), network_->link(worker_, peer), sent,
+                              network_->link(peer, worker_), received);
+  } else if (!joined_->swap({worker_, peer}, queue.stream(), sent, received)) {
     return false;
   }
   queue.end();
