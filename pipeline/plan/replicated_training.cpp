@@ -147,10 +147,9 @@ TrainingPlan plan_replicas(const Objective& objective, const Examples& examples,
 
 Fit estimate_replicas(const Objective& objective, const Examples& examples, const TrainingChoices& choices) {
   Fit fit = ReplicaPlanner{objective, examples, nullptr, choices}.plan(choices.devices);
-  // A device sends and receives the others' shards, of the gradients and then of the weights. A GPU does
-  // both at once.
-  const int turns = choices.devices.front().kind == DeviceKind::cuda ? 2 : 4;
-  const double traffic = turns * (1 - 1.0 / choices.replicas);
+  // A device sends and receives the others' shards, of the gradients and then of the weights, both ways
+  // at once.
+  const double traffic = 2 * (1 - 1.0 / choices.replicas);
   double longest = 0;
   for (int stage = 0; stage < fit.plan.stage_count(); ++stage)
     longest = std::max(longest, fit.plan.speed_of(stage).transfer_seconds(
