@@ -11,6 +11,10 @@
 #include "memory/backend.h"
 #include "troupe/tensor.h"
 
+namespace troupe::memory {
+class SpareThread;
+}  // namespace troupe::memory
+
 namespace troupe::kernels {
 
 /// What the widest accesses of a GPU need, and with them the fastest kernels of cuBLASLt and cuDNN.
@@ -53,7 +57,8 @@ struct Arguments {
   std::byte* output = nullptr;         ///< Aligned to memory::alignment, as is the workspace.
   std::byte* workspace = nullptr;
   Fault* fault = nullptr;
-  std::int32_t tag = 0;  ///< Goes into the Fault.
+  std::int32_t tag = 0;                         ///< Goes into the Fault.
+  memory::SpareThread* spare_thread = nullptr;  ///< Optional. Only the host uses it.
 };
 
 /// Who carries out a product, a convolution or an attention on a GPU: cuBLASLt or cuDNN, or else troupe's

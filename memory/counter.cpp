@@ -54,15 +54,14 @@ bool Counter::defer(std::uint64_t count, std::shared_ptr<Waiter> waiter) {
   return enlist({count, std::move(waiter)});
 }
 
-bool Counter::wait_for(std::uint64_t count) {
+bool Counter::wait_for(std::uint64_t count, std::chrono::microseconds poll_time) {
   const auto over = [&] { return is_over(count); };
   if (over()) return !abandoned();
 
-  // Polls for about as long as waking a sleeper takes. It must not yield: behind a busy thread, one that
+  // It must not yield: behind a busy thread, one that
   // yields waits out a time slice of milliseconds, while one that sleeps runs as soon as it is woken.
   // Polling for a thread that shares this core would only keep that thread from running.
-  const bool shares_core = advancing_core_.load(std::memory_order_relaxed) == sched_getcpu();
-  const std::chrono::microseconds poll_time{shares_core ? 0 : 10};
+  if (advancing_core_.load(std::memory_order_relaxed) == sched_getcpu()) poll_time = {};
   const auto deadline = std::chrono::steady_clock::now() + poll_time;
   while (!over() && std::chrono::steady_clock::now() < deadline) {
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -29,8 +30,9 @@ class Counter {
   bool abandoned() const { return abandoned_; }
   bool reached(std::uint64_t count) const { return count_ >= count; }
 
-  /// Polls briefly, then sleeps. Returns false once the counter is abandoned.
-  bool wait_for(std::uint64_t count);
+  /// Polls, by default for about as long as waking a sleeper takes, and then sleeps. Returns false once the
+  /// counter is abandoned.
+  bool wait_for(std::uint64_t count, std::chrono::microseconds poll_time = std::chrono::microseconds{10});
 
   /// Has the thread that ends the wait resume the waiter. Returns false, and keeps nothing, if it is over.
   bool defer(std::uint64_t count, std::shared_ptr<Waiter> waiter);

@@ -22,11 +22,15 @@ PackedProduct rows_of(const Product& block, std::int64_t row, std::int64_t rows)
 struct LeftCopy {
   float* rows = nullptr;
   bool is_whole = false;  ///< Otherwise each band replaces the one before.
+
+  LeftCopy from(std::int64_t row, std::int64_t depth) const {
+    return is_whole ? LeftCopy{rows + row * band_stride(depth), true} : *this;
+  }
 };
 
 /// The right operand is one block, and the addend has rows of floats.
-void multiply_by_panels(const Vectors& vectors, const Product& block, const float* panels, Lookahead& ahead,
-                        LeftCopy copy) {
+void multiply_bands(const Vectors& vectors, const Product& block, const float* panels, Lookahead& ahead,
+                    LeftCopy copy) {
   const bool is_in_place = block.left.has_float_rows();
   const std::int64_t height = is_in_place ? block.rows : even_part(block.rows, band_rows, tile_rows);
   for (std::int64_t row = 0; row < block.rows; row += height) {
@@ -35,7 +39,7 @@ void multiply_by_panels(const Vectors& vectors, const Product& block, const floa
     if (!is_in_place) {
       const std::int64_t end = row + product.rows;
       product.left_stride = band_stride(block.depth);
-      float* const band = copy.rows + (copy.is_whole ? row * product.left_stride : 0);
+      float* const band = copy.from(row, block.depth).rows;
       product.left = band;
       product.next_left =
           lookahead_of(block.left.from(end, 0), {std::min(height, block.rows - end), block.depth});
@@ -43,6 +47,22 @@ void multiply_by_panels(const Vectors& vectors, const Product& block, const floa
     }
     vectors.multiply(product, ahead);
   }
+}
+
+/// Shares the rows with a spare thread, if there is one. It reads the same panels, so it needs no memory.
+void multiply_by_panels(const Vectors& vectors, const Product& block, const float* panels, Lookahead& ahead,
+                        LeftCopy copy) {
+  const bool is_shared = block.spare_thread != nullptr && block.spare_thread->is_free() &&
+                         block.rows > 2 * band_rows && (block.left.has_float_rows() || copy.is_whole);
+  if (!is_shared) return multiply_bands(vectors, block, panels, ahead, copy);
+  block.spare_thread->share(
+      divide_up(block.rows, tile_rows), [&](std::int64_t first, std::int64_t end, bool is_spare) {
+        const std::int64_t row = first * tile_rows;
+        Lookahead nothing;
+        multiply_bands(vectors, part_of(block, row, 0, end * tile_rows - row, block.columns), panels,
+                       is_spare ? nothing : ahead,
+                       block.left.has_float_rows() ? LeftCopy{} : copy.from(row, block.depth));
+      });
 }
 
 void multiply_block(const Vectors& vectors, Product block, Lookahead ahead, float* panels, LeftCopy copy) {
@@ -107,7 +127,8 @@ Product part_of(const Product& whole, std::int64_t row, std::int64_t column, std
           .rows = std::min(rows, whole.rows - row),
           .columns = std::min(columns, whole.columns - column),
           .depth = whole.depth,
-          .packed = whole.packed.from(0, column)};
+          .packed = whole.packed.from(0, column),
+          .spare_thread = whole.spare_thread};
 }
 
 bool is_thin(const Product& product) {

@@ -2,6 +2,7 @@
 
 #include "kernels/host/blocks.h"
 #include "kernels/host/packing.h"
+#include "memory/spare_thread.h"
 
 // One thread's part of a matrix product. Every sum is made in the same order, whatever the strides and the
 // other sizes.
@@ -31,6 +32,7 @@ struct Product {
   std::int64_t columns = 0;
   std::int64_t depth = 0;
   PackedPlace packed;
+  memory::SpareThread* spare_thread = nullptr;  ///< Optional.
 };
 
 /// A left operand is read where it lies if it has rows of floats, and otherwise copied, so many rows at a

@@ -88,7 +88,8 @@ class ProductKernel final : public TunedKernel {
             .rows = part.rows,
             .columns = part.columns,
             .depth = tasks_.depth,
-            .packed = {packing_ ? &*packing_ : nullptr, arguments.inputs[1], 0, part.first_column}};
+            .packed = {packing_ ? &*packing_ : nullptr, arguments.inputs[1], 0, part.first_column},
+            .spare_thread = arguments.spare_thread};
   }
 
   void carry_out(Product task, const Product& next, float* scratch) const {

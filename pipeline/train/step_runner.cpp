@@ -32,8 +32,9 @@ class RoundInvocation final : public Invocation {
     std::exclusive_scan(feed_.rows.begin(), feed_.rows.end(), starts_.begin(), feed_.first_row);
   }
 
-  std::future<StepResult> result() { return promise_.get_future(); }
-  std::future<void> first_idle() { return first_idle_.get_future(); }
+  PendingStep pending() { return {promise_.get_future(), first_idle_.get_future(), spare_thread_}; }
+
+  memory::SpareThread* spare_thread() override { return spare_thread_.get(); }
 
   void passes_ended() override {
     if (!has_idled_.exchange(true)) first_idle_.set_value();
@@ -72,6 +73,7 @@ class RoundInvocation final : public Invocation {
 
   void finish(std::exception_ptr error) override {
     passes_ended();
+    spare_thread_->dismiss();
     if (error) {
       promise_.set_exception(error);
     } else {
@@ -90,14 +92,15 @@ class RoundInvocation final : public Invocation {
   std::promise<StepResult> promise_;
   std::atomic<bool> has_idled_ = false;
   std::promise<void> first_idle_;
+  std::shared_ptr<memory::SpareThread> spare_thread_ = std::make_shared<memory::SpareThread>();
 };
 
-std::future<StepResult> perform(Engine& engine, const Round& round, const TraceContext& trace_context,
-                                const std::shared_ptr<RoundInvocation>& invocation) {
+PendingStep perform(Engine& engine, const Round& round, const TraceContext& trace_context,
+                    const std::shared_ptr<RoundInvocation>& invocation) {
   *invocation->trace_context = trace_context;
-  std::future<StepResult> result = invocation->result();
+  PendingStep pending = invocation->pending();
   engine.submit(std::make_shared<StepSubmission>(invocation, round.global_order));
-  return result;
+  return pending;
 }
 
 CompileRequest request_for(const TrainingProblem& problem, const TrainingPlan& plan) {
@@ -179,7 +182,7 @@ void StepRunner::prepare(const TrainingProblem& problem) {
   rebalancer_.adopt(proposal_for(std::move(larger)), {Rebalance::Reason::shape});
 }
 
-std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, const StepSettings& settings) {
+PendingStep StepRunner::step(Examples batch, std::int64_t number, const StepSettings& settings) {
   setup_.next_step = number + 1;
   const auto other = other_shapes_.find(batch.tensors);
   const TrainingPlan& compiled = other ? other->plan : plan();
@@ -193,10 +196,7 @@ std::future<StepResult> StepRunner::step(Examples batch, std::int64_t number, co
   const auto invocation = std::make_shared<RoundInvocation>(
       RoundInvocation::Feed{std::move(batch), 0, round.rows, std::move(scales), setup_.seed, number,
                             std::move(update), settings.loss_scale});
-  std::future<void> first_idle = invocation->first_idle();
-  std::future<StepResult> result = perform(engine_, round, {TraceContext::Kind::step, number}, invocation);
-  earlier_idle_ = std::exchange(latest_idle_, std::move(first_idle));
-  return result;
+  return perform(engine_, round, {TraceContext::Kind::step, number}, invocation);
 }
 
 Rebalancer::Proposal StepRunner::propose(const Allotment& allotment) {
@@ -250,16 +250,16 @@ Evaluation StepRunner::evaluate(const Examples& examples) {
     total.accuracy += part.accuracy;
   };
   std::int64_t first_row = 0;
-  std::future<StepResult> previous;
+  std::optional<PendingStep> previous;
   for (const Round& round : plan().evaluation) {
     auto next = perform(engine_, round, {TraceContext::Kind::evaluation},
                         std::make_shared<RoundInvocation>(
                             RoundInvocation::Feed{examples, first_row, round.rows, scales, setup_.seed}));
-    if (previous.valid()) add(previous.get());
+    if (previous) add(previous->get());
     previous = std::move(next);
     first_row = std::reduce(round.rows.begin(), round.rows.end(), first_row);
   }
-  add(previous.get());
+  add(previous.value().get());
 
   const graph::Loss& loss = setup_.problem.objective.loss();
   Evaluation evaluation{total.loss};

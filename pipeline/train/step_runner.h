@@ -2,17 +2,11 @@
 
 #include "pipeline/runtime/engine.h"
 #include "pipeline/runtime/rebalancer.h"
+#include "pipeline/train/pending_step.h"
 #include "pipeline/train/training_config.h"
 #include "troupe/statistics.h"
 
 namespace troupe::pipeline {
-
-struct StepResult {
-  double loss = 0;  ///< Before the update.
-  std::chrono::steady_clock::time_point finished;
-  double accuracy = 0;          ///< Of an evaluation.
-  bool has_overflowed = false;  ///< So there was no update.
-};
 
 struct StepSettings {
   std::vector<kernels::Update::Group> groups;
@@ -48,12 +42,7 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   void prepare(const TrainingProblem& problem);
 
   /// Starts step `number`, counted from 0, which may overlap the one before. It `takes` the batch.
-  std::future<StepResult> step(Examples batch, std::int64_t number, const StepSettings& settings);
-
-  /// Returns once a device has ended the passes of the step before the latest, and so waits for the others.
-  void await_idle_device() const {
-    if (earlier_idle_.valid()) earlier_idle_.wait();
-  }
+  PendingStep step(Examples batch, std::int64_t number, const StepSettings& settings);
 
   /// Plans for these devices, which take over from the next step on. Throws Refusal, and the present plan
   /// stays, if none fits.
@@ -96,9 +85,6 @@ class StepRunner final : Immovable, Rebalancer::Subject {
   // These are under the present cuts.
   ProgramCache<TrainingPlan> by_evaluation_;
   ProgramCache<OtherShape> other_shapes_;  ///< All are installed, beside the plan's own.
-
-  std::future<void> earlier_idle_;
-  std::future<void> latest_idle_;
 
   Rebalancer rebalancer_{*this, setup_.slowdown_patience, setup_.engine.peers.get()};
   Engine engine_;

@@ -142,8 +142,7 @@ void TrainingJob::start_step(Examples batch, std::optional<std::int64_t> step_co
   if (peers_ || plan().fit.plan.devices.size() == 1) log_.forget();
 }
 
-std::shared_future<StepResult> TrainingJob::submit(Examples batch, std::int64_t number,
-                                                   const StepSettings& settings) {
+PendingStep TrainingJob::submit(Examples batch, std::int64_t number, const StepSettings& settings) {
   if (!runner_->takes(batch)) runner_->prepare(shape_of(batch)->problem);
   return runner_->step(std::move(batch), number, settings);
 }
@@ -172,23 +171,23 @@ bool TrainingJob::recover() {
 
 /// The steps that were under way are so again.
 void TrainingJob::replay() {
-  std::shared_future<StepResult> previous;
+  std::optional<PendingStep> previous;
   for (std::int64_t number = log_.first_step(); const auto& [batch, settings] : *log_.steps()) {
-    const std::shared_future<StepResult> next = submit(batch(), number, settings);
-    if (previous.valid()) previous.get();
-    previous = number < steps_done() ? next : std::shared_future<StepResult>{};
+    const PendingStep next = submit(batch(), number, settings);
+    if (previous) previous->get();
+    previous = number < steps_done() ? std::optional{next} : std::nullopt;
     if (number >= steps_done()) under_way_[number - steps_done()] = next;
     ++number;
   }
-  if (previous.valid()) previous.get();
-  if (last_scaled_.valid() && !under_way_.empty()) last_scaled_ = under_way_.back();
+  if (previous) previous->get();
+  if (last_scaled_ && !under_way_.empty()) last_scaled_ = under_way_.back();
 }
 
 /// It waits for the step before, so steps with a scaled loss do not overlap.
 void TrainingJob::adjust_loss_scale() try {
-  if (!last_scaled_.valid()) return;
-  loss_scale_->note_step(recovering([&] { return last_scaled_.get(); }).has_overflowed);
-  last_scaled_ = {};
+  if (!last_scaled_) return;
+  loss_scale_->note_step(recovering([&] { return last_scaled_->get(); }).has_overflowed);
+  last_scaled_.reset();
   if (loss_scale_->is_exhausted())
     fail("training has diverged: the gradient is not finite at any scale of the loss");
   history_.skipped_steps = loss_scale_->skipped_steps;

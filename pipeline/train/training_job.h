@@ -61,6 +61,11 @@ class TrainingJob : Immovable {
   /// Those functions may no longer be called.
   void forget_steps() { log_.forget(); }
 
+  /// Returns once a device has ended the passes of the step before the latest, and so waits for the others.
+  void await_idle_device() const {
+    if (under_way_.size() > 1) under_way_[under_way_.size() - 2].await_idle_device();
+  }
+
   /// Waits until only `left` are under way. Throws Error for a loss that is not finite.
   void finish_steps(std::size_t left, const StepListener& listener = {});
 
@@ -91,7 +96,7 @@ class TrainingJob : Immovable {
 
   std::shared_ptr<const BatchShape> shape_of(const Examples& batch);
   graph::TrainedBytes trained_bytes(graph::ParameterIndex index);
-  std::shared_future<StepResult> submit(Examples batch, std::int64_t number, const StepSettings& settings);
+  PendingStep submit(Examples batch, std::int64_t number, const StepSettings& settings);
   void adjust_loss_scale();
   bool recover();
   void replay();
@@ -113,10 +118,10 @@ class TrainingJob : Immovable {
   std::optional<TrainingPlan> plan_;  ///< The first.
   std::optional<StepRunner> runner_;
 
-  std::deque<std::shared_future<StepResult>> under_way_;
+  std::deque<PendingStep> under_way_;
   StepLog log_;
   std::optional<LossScale> loss_scale_;
-  std::shared_future<StepResult> last_scaled_;  ///< Until the scale has heard of it.
+  std::optional<PendingStep> last_scaled_;  ///< Until the scale has heard of it.
   Report::Training history_;
   std::chrono::steady_clock::time_point last_finished_;
   std::exception_ptr failure_;

@@ -137,7 +137,7 @@ TrainingLoop::Ending TrainingLoop::take_steps() {
 /// Waits for a device to idle, since reading would hold up one that computes on the same core, and with it
 /// all the others. Bad data is not thrown until its step is due.
 std::future<Examples> TrainingLoop::read_ahead(std::int64_t position) {
-  job_.start().await_idle_device();
+  job_.await_idle_device();
   std::packaged_task<Examples()> reading{[&] { return batch_at(position); }};
   reading();
   return reading.get_future();

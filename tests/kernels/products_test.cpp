@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <thread>
 
 #include "kernels/check/kernel_checker.h"
 #include "kernels/check/sampler.h"
@@ -11,6 +12,7 @@
 #include "kernels/host/packing.h"
 #include "kernels/instruction_sets.h"
 #include "memory/host_backend.h"
+#include "memory/spare_thread.h"
 
 namespace troupe::kernels {
 namespace {
@@ -72,7 +74,8 @@ std::vector<check::Case> convolution_cases() {
   };
 }
 
-std::vector<float> output_of(check::Case given, int thread_count, bool is_packed = false) {
+std::vector<float> output_of(check::Case given, int thread_count, bool is_packed = false,
+                             memory::SpareThread* spare_thread = nullptr) {
   const host::Threads threads{thread_count};
   const Tensor output{given.call.output};
   const memory::Allocation workspace =
@@ -82,7 +85,7 @@ std::vector<float> output_of(check::Case given, int thread_count, bool is_packed
   const std::unique_ptr<Kernel> kernel = is_packed
                                              ? host::prepare_packed(given.call, {.threads = thread_count})
                                              : host::HostLibrary{threads}.prepare(given.call);
-  kernel->launch({inputs, output.bytes().data(), workspace.get()});
+  kernel->launch({inputs, output.bytes().data(), workspace.get(), nullptr, 0, spare_thread});
   return {output.values<float>().begin(), output.values<float>().end()};
 }
 
@@ -169,6 +172,22 @@ TEST(Products, GiveTheSameBitsFromWeightsPackedAhead) {
     for (int index = 0; const check::Case& given : cases)
       expect_packing_changes_nothing(given, index++ % 3 + 1);
   });
+}
+
+TEST(Products, GiveTheSameBitsWithASpareThread) {
+  check::Sampler sampler{9};
+  memory::SpareThread spare;
+  const std::jthread serving{[&] { spare.serve(); }};
+  while (!spare.is_free()) std::this_thread::yield();
+  for (const Shape& sizes : {Shape{205, 270, 700}, {130, 40, 100}}) {
+    for (const Spread left : {Spread::dense, Spread::transposed}) {
+      const check::Case given = packable_case(sampler, sizes, true, left);
+      const std::vector<float> alone = output_of(given, 1);
+      for (const int threads : {1, 2})
+        EXPECT_EQ(output_of(given, threads, false, &spare), alone) << given.name;
+    }
+  }
+  spare.dismiss();
 }
 
 TEST(Products, PackOnlyOneDenseMatrixOfFloats) {

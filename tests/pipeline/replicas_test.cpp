@@ -102,6 +102,19 @@ TEST(Replicas, ReadLargeInputsInPlaceWithTheSameResult) {
   }
 }
 
+TEST(Replicas, GiveTheSameBitsHoweverMuchTheWaitingThreadHelps) {
+  // One replica has two micro-batches and the other one, each tall enough to share.
+  const auto model = ladder(2, 64);
+  const Tensors data = ladder_data(600, 64);
+  TrainingConfig uneven = replicated("cpu,cpu", 2);
+  TrainingConfig alone = short_config("cpu");
+  uneven.training.batch_size = alone.training.batch_size = 600;
+  uneven.choices.micro_batches = alone.choices.micro_batches = 3;
+  const auto first = train(model, data, uneven);
+  EXPECT_EQ(difference(train(model, data, uneven), first), 0);
+  EXPECT_LE(difference(first, train(model, data, alone)), 1e-6);
+}
+
 TEST(Replicas, ShareTheOptimizersStateAndTakeItAlongWhenTheyMove) {
   const SharedModel model = graph::random_model(3);
   const Tensors data = graph::random_batch(3, 25);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/immovable.h"
+#include "memory/spare_thread.h"
 #include "pipeline/runtime/device/trace_context.h"
 #include "troupe/error.h"
 #include "troupe/tensor.h"
@@ -43,6 +44,9 @@ class Invocation : Immovable {
 
   /// A device of this process has ended a step's passes. Any thread may call it, and it does not wait.
   virtual void passes_ended() {}
+
+  /// For host stages to share products with, or null. Any thread may ask.
+  virtual memory::SpareThread* spare_thread() { return nullptr; }
 
   /// Called exactly once, by the scheduler, so it neither waits nor throws.
   virtual void finish(std::exception_ptr error) = 0;

@@ -52,7 +52,8 @@ void Executor::copy_literals(memory::Stream& stream, int task, const Part& part,
 }
 
 void Executor::launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault,
-                      InstructionRange range, std::span<const BorrowedInput> borrowed) const {
+                      InstructionRange range, std::span<const BorrowedInput> borrowed,
+                      memory::SpareThread* spare_thread) const {
   const auto source_of = [&](const Location& input) {
     for (const auto [piece, data] : borrowed) {
       const Location& start = piece->destination;
@@ -73,7 +74,8 @@ void Executor::launch(int task, const Part& part, std::byte* arena, kernels::Fau
                            address(instruction.output, part, arena),
                            address(instruction.workspace, part, arena),
                            fault,
-                           instruction.origin});
+                           instruction.origin,
+                           spare_thread});
     } catch (const StageError&) {
       throw;
     } catch (...) {

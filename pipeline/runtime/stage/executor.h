@@ -43,7 +43,8 @@ class Executor : Immovable {
 
   /// Must be called from a task given to the stream. An error names its node.
   void launch(int task, const Part& part, std::byte* arena, kernels::Fault* fault, InstructionRange range,
-              std::span<const BorrowedInput> borrowed = {}) const;
+              std::span<const BorrowedInput> borrowed = {},
+              memory::SpareThread* spare_thread = nullptr) const;
 
   const kernels::CallCounts& calls_of(int task) const { return tasks_.at(task).calls; }
 

@@ -89,7 +89,8 @@ void StageActor::attempt(const Command& command, const Launches& launches) {
 void StageActor::launch(const Command& command, InstructionRange range) {
   attempt(command, [&] {
     executor_of(command).launch(command.index, *command.part, share().arena.data(), fault_of(command), range,
-                                is_gpu() ? std::vector<BorrowedInput>{} : borrowed_inputs(command));
+                                is_gpu() ? std::vector<BorrowedInput>{} : borrowed_inputs(command),
+                                command.batch->invocation->spare_thread());
   });
 }
 
