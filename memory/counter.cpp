@@ -58,9 +58,9 @@ bool Counter::wait_for(std::uint64_t count, std::chrono::microseconds poll_time)
   const auto over = [&] { return is_over(count); };
   if (over()) return !abandoned();
 
-  // It must not yield: behind a busy thread, one that
-  // yields waits out a time slice of milliseconds, while one that sleeps runs as soon as it is woken.
-  // Polling for a thread that shares this core would only keep that thread from running.
+  // Polling must not yield: behind a busy thread, one that yields waits out a time slice of milliseconds,
+  // while one that sleeps runs as soon as it is woken. Polling for a thread that shares this core would only
+  // keep that thread from running.
   if (advancing_core_.load(std::memory_order_relaxed) == sched_getcpu()) poll_time = {};
   const auto deadline = std::chrono::steady_clock::now() + poll_time;
   while (!over() && std::chrono::steady_clock::now() < deadline) {

@@ -60,8 +60,7 @@ void multiply_by_panels(const Vectors& vectors, const Product& block, const floa
         const std::int64_t row = first * tile_rows;
         Lookahead nothing;
         multiply_bands(vectors, part_of(block, row, 0, end * tile_rows - row, block.columns), panels,
-                       is_spare ? nothing : ahead,
-                       block.left.has_float_rows() ? LeftCopy{} : copy.from(row, block.depth));
+                       is_spare ? nothing : ahead, copy.from(row, block.depth));
       });
 }
 

@@ -271,7 +271,7 @@ class PagedAttentionKernel final : public TunedKernel {
         std::fill_n(buffer, rows * stride, 0.0F);
         unpack(vectors_, stored, rows, columns, buffer, stride);
       }
-      return {reinterpret_cast<std::byte*>(buffer), ElementType::float32, stride, 1};
+      return float_rows(buffer, stride);
     }
 
     Exponentials weigh(float* scores, std::int64_t count) const {

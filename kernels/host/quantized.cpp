@@ -139,7 +139,7 @@ class QuantizedProductKernel final : public TunedKernel {
                              to + i * product_.packing);
       }
     }
-    return {reinterpret_cast<std::byte*>(to), ElementType::float32, stride, 1};
+    return float_rows(to, stride);
   }
 
   void multiply_strip(const Arguments& arguments, std::int64_t column, bool is_first, float* scratch) const {
